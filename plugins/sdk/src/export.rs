@@ -1,0 +1,150 @@
+//! The [`plugin!`](crate::plugin) macro and what it expands to.
+
+use serde::de::DeserializeOwned;
+
+use crate::bindings::quarterdeck::policy::host;
+
+/// Exports a plugin's functions to the host.
+///
+/// Keys come in the order below. All but `settings` are optional; `S` is the settings type.
+///
+/// | Key | Value |
+/// |---|---|
+/// | `settings` | a type that deserializes from the `settings` of the `.yaml`, or from `{}` |
+/// | `validate` | `fn(&S) -> Result<()>`, run at load, for what the type alone cannot check |
+/// | `reads` | the kinds that the plugin reads, as `[("v1", "Namespace")]` |
+/// | `admission` | `(fn(&S) -> Subscription, fn(&Request, &S) -> Result<Decision>)` |
+/// | `scheduling` | `fn(&Pod, u32, &S) -> Result<Placement>` |
+/// | `topology` | `fn(&Machine, &[Demand], &S) -> Result<Option<Alignment>>` |
+/// | `scale_down` | `fn(&Request, &S) -> Result<Choice>` |
+/// | `pool_sizing` | `fn(&Pool, &S) -> Result<Plan>` |
+///
+/// The plugin's version and summary are the `version` and `description` of its `Cargo.toml`.
+#[macro_export]
+macro_rules! plugin {
+    (
+        settings: $settings:ty
+        $(, validate: $validate:expr)?
+        $(, reads: [$(($api_version:expr, $kind:expr)),* $(,)?])?
+        $(, admission: ($subscribe:expr, $review:expr))?
+        $(, scheduling: $place:expr)?
+        $(, topology: $align:expr)?
+        $(, scale_down: $choose:expr)?
+        $(, pool_sizing: $size:expr)?
+        $(,)?
+    ) => {
+        // Natively nothing is exported, but the functions are still type-checked.
+        #[allow(unsafe_code, dead_code)]
+        const _: () = {
+            use ::std::result::Result as Answer;
+            use $crate::bindings as wit;
+            use $crate::export::with_settings;
+
+            struct Exported;
+
+            impl wit::plugin::exports::quarterdeck::policy::plugin::Guest for Exported {
+                fn describe() -> $crate::export::Description {
+                    $crate::export::Description {
+                        version: env!("CARGO_PKG_VERSION").into(),
+                        summary: env!("CARGO_PKG_DESCRIPTION").into(),
+                        reads: vec![$($($crate::Kind::new($api_version, $kind)),*)?],
+                    }
+                }
+
+                fn validate_settings() -> Answer<(), String> {
+                    with_settings(|_settings: &$settings| {
+                        $($validate(_settings)?;)?
+                        Ok(())
+                    })
+                }
+            }
+            #[cfg(target_arch = "wasm32")]
+            wit::plugin::export_plugin!(Exported);
+
+            $(
+                impl wit::admission::exports::quarterdeck::policy::admission::Guest for Exported {
+                    fn subscribe() -> $crate::admission::Subscription {
+                        with_settings(|settings: &$settings| Ok($subscribe(settings)))
+                            .expect("the host validates the settings first")
+                    }
+
+                    fn review(
+                        request: $crate::admission::Request,
+                    ) -> Answer<$crate::admission::Decision, String> {
+                        with_settings(|settings: &$settings| $review(&request, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::admission::export_admission!(Exported);
+            )?
+
+            $(
+                impl wit::scheduling::exports::quarterdeck::policy::scheduling::Guest for Exported {
+                    fn place(
+                        pod: $crate::Pod,
+                        node_count: u32,
+                    ) -> Answer<$crate::scheduling::Placement, String> {
+                        with_settings(|settings: &$settings| $place(&pod, node_count, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::scheduling::export_scheduling!(Exported);
+            )?
+
+            $(
+                impl wit::topology::exports::quarterdeck::policy::topology::Guest for Exported {
+                    fn align(
+                        machine: $crate::topology::Machine,
+                        demands: Vec<$crate::topology::Demand>,
+                    ) -> Answer<Option<$crate::topology::Alignment>, String> {
+                        with_settings(|settings: &$settings| $align(&machine, &demands, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::topology::export_topology!(Exported);
+            )?
+
+            $(
+                impl wit::scale_down::exports::quarterdeck::policy::scale_down::Guest for Exported {
+                    fn choose(
+                        request: $crate::scale_down::Request,
+                    ) -> Answer<$crate::scale_down::Choice, String> {
+                        with_settings(|settings: &$settings| $choose(&request, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::scale_down::export_scale_down!(Exported);
+            )?
+
+            $(
+                impl wit::pool_sizing::exports::quarterdeck::policy::pool_sizing::Guest for Exported {
+                    fn size(
+                        pool: $crate::pool_sizing::Pool,
+                    ) -> Answer<$crate::pool_sizing::Plan, String> {
+                        with_settings(|settings: &$settings| $size(&pool, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::pool_sizing::export_pool_sizing!(Exported);
+            )?
+        };
+    };
+}
+
+pub use crate::bindings::plugin::exports::quarterdeck::policy::plugin::Description;
+
+/// Runs one exported call with the plugin's parsed settings.
+pub fn with_settings<S: DeserializeOwned, T>(
+    call: impl FnOnce(&S) -> crate::Result<T>,
+) -> Result<T, String> {
+    // This target has no standard error, so a panic's message would be lost.
+    std::panic::set_hook(Box::new(|panic| host::log(host::Level::Error, &panic.to_string())));
+    let settings = serde_json::from_str(&host::settings()).map_err(without_position)?;
+    call(&settings).map_err(|error| error.to_string())
+}
+
+/// Positions count within the JSON that the host made, not within the user's YAML.
+fn without_position(error: serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).to_owned()
+}
