@@ -1,0 +1,5 @@
+//! End-to-end tests: the real daemon, against a real control plane or saved objects.
+//!
+//! They share one binary, so that it is linked once and control planes are bounded across them.
+
+mod testbed;

@@ -1,0 +1,141 @@
+//! Choosing how a daemon starts.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use quarterdeck_tools::workspace;
+use serde_json::{Value, json};
+
+use super::{Daemon, Launcher};
+use crate::{ControlPlane, PluginDir, Scratch, free_address, retry_taken_ports};
+
+/// The settings of a [`Daemon`] that has not started yet.
+#[must_use]
+#[derive(Default)]
+pub struct DaemonBuilder {
+    kubeconfig: Option<PathBuf>,
+    objects: Vec<Value>,
+    config: Option<String>,
+    args: Vec<OsString>,
+    env: Vec<(OsString, OsString)>,
+    stock: Vec<(String, Option<String>)>,
+    plugins: Option<PluginDir>,
+    cold_cache: bool,
+}
+
+impl Daemon {
+    /// A daemon for this cluster, which connects as its `daemon_user`.
+    pub fn on(cluster: &ControlPlane) -> DaemonBuilder {
+        DaemonBuilder::default().kubeconfig(cluster.daemon_user.kubeconfig())
+    }
+
+    /// A daemon with no cluster, which is given these objects through `--objects`.
+    pub fn offline(objects: &[Value]) -> DaemonBuilder {
+        DaemonBuilder { objects: objects.to_vec(), ..DaemonBuilder::default() }
+    }
+}
+
+impl DaemonBuilder {
+    /// Starts with a stock plugin in the directory.
+    pub fn plugin(mut self, name: &str) -> Self {
+        self.stock.push((name.to_owned(), None));
+        self
+    }
+
+    /// Starts with a stock plugin and its YAML in the directory.
+    pub fn plugin_with(mut self, name: &str, yaml: &str) -> Self {
+        self.stock.push((name.to_owned(), Some(yaml.to_owned())));
+        self
+    }
+
+    /// Starts with a directory that the caller has filled.
+    pub fn plugin_dir(self, plugins: PluginDir) -> Self {
+        Self { plugins: Some(plugins), ..self }
+    }
+
+    /// Connects as another user than [`ControlPlane::daemon_user`].
+    pub fn kubeconfig(self, path: &Path) -> Self {
+        Self { kubeconfig: Some(path.to_owned()), ..self }
+    }
+
+    /// Passes `--config` with a file of this YAML.
+    pub fn config(self, yaml: &str) -> Self {
+        Self { config: Some(yaml.to_owned()), ..self }
+    }
+
+    /// Passes `--create-webhooks`.
+    pub fn create_webhooks(self) -> Self {
+        self.arg("--create-webhooks")
+    }
+
+    /// Passes one more argument.
+    pub fn arg(mut self, arg: impl Into<OsString>) -> Self {
+        self.args.push(arg.into());
+        self
+    }
+
+    /// Sets an environment variable.
+    pub fn env(mut self, name: &str, value: impl Into<OsString>) -> Self {
+        self.env.push((name.into(), value.into()));
+        self
+    }
+
+    /// Gives the daemon an empty cache of compiled code. Daemons otherwise share one, which saves
+    /// every test from compiling the same plugins.
+    pub fn cold_cache(self) -> Self {
+        Self { cold_cache: true, ..self }
+    }
+
+    /// Starts the daemon and waits until it is ready.
+    pub async fn start(self) -> Result<Daemon> {
+        let mut daemon = self.spawn().await?;
+        daemon.wait_until_ready().await?;
+        Ok(daemon)
+    }
+
+    /// Starts the daemon and waits only until it listens.
+    pub async fn spawn(mut self) -> Result<Daemon> {
+        let plugins = self.plugins.take().map_or_else(PluginDir::new, Ok)?;
+        for (name, yaml) in &self.stock {
+            match yaml {
+                Some(yaml) => plugins.install_with(name, yaml)?,
+                None => plugins.install(name)?,
+            }
+        }
+        let files = Scratch::new()?;
+        let cache_dir = match self.cold_cache {
+            true => files.path().join("compiled"),
+            false => workspace::target_dir().join("tmp/compiled"),
+        };
+        let inputs = self.inputs(&plugins, &files)?;
+        let (launcher, process) = retry_taken_ports(async || {
+            let launcher = Launcher {
+                inputs: inputs.clone(),
+                env: self.env.clone(),
+                cache_dir: cache_dir.clone(),
+                webhook: free_address()?,
+                admin: free_address()?,
+            };
+            let process = launcher.launch(&self.args).await?;
+            Ok((launcher, process))
+        })
+        .await?;
+        let args = self.args;
+        Ok(Daemon { process, earlier_logs: String::new(), launcher, args, plugins, _files: files })
+    }
+
+    fn inputs(&self, plugins: &PluginDir, files: &Scratch) -> Result<Vec<(&'static str, PathBuf)>> {
+        let mut inputs = vec![("--plugins", plugins.path().to_owned())];
+        if let Some(kubeconfig) = &self.kubeconfig {
+            inputs.push(("--kubeconfig", kubeconfig.clone()));
+        } else {
+            let list = json!({"apiVersion": "v1", "kind": "List", "items": self.objects});
+            inputs.push(("--objects", files.write("objects.json", list.to_string())?));
+        }
+        if let Some(config) = &self.config {
+            inputs.push(("--config", files.write("config.yaml", config)?));
+        }
+        Ok(inputs)
+    }
+}

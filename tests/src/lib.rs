@@ -1,0 +1,44 @@
+//! A real control plane and the real daemon on loopback, for tests, the demo and benchmarks.
+//!
+//! ```no_run
+//! use quarterdeck_testbed::{ControlPlane, Daemon, eventually, objects};
+//!
+//! # async fn example() -> anyhow::Result<()> {
+//! let cluster = ControlPlane::start().await?;
+//! let daemon = Daemon::on(&cluster).create_webhooks().start().await?;
+//! daemon.plugins.install("pod-security")?;
+//!
+//! let pod = objects::privileged_pod("intruder");
+//! let refusal =
+//!     eventually("the pod is denied", async || cluster.admin.dry_run(&pod).await.err()).await;
+//! assert!(refusal.message.contains("pod-security"));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Dropping a value stops its processes and removes its files, and so does the death of this
+//! process. A test that fails shows the end of every log.
+
+mod artifacts;
+mod control_plane;
+mod daemon;
+pub mod http;
+mod kubelets;
+pub mod objects;
+mod plugin_dir;
+mod ports;
+mod process;
+mod scratch;
+mod user;
+mod wait;
+mod watchdog;
+
+pub use artifacts::{daemon_binary, stock_plugin};
+pub use control_plane::ControlPlane;
+pub use daemon::{Daemon, DaemonBuilder};
+pub use plugin_dir::PluginDir;
+pub use ports::{free_address, retry_taken_ports};
+pub use process::Process;
+pub use scratch::Scratch;
+pub use user::{Refusal, User};
+pub use wait::{Outcome, eventually, try_eventually};

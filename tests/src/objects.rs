@@ -1,0 +1,94 @@
+//! Small, valid Kubernetes objects to start from. Namespaced ones are in `default`.
+
+use serde_json::{Value, json};
+
+/// Just enough of an object to get, patch or delete it. Kinds that have no namespace ignore it.
+pub fn reference(api_version: &str, kind: &str, namespace: &str, name: &str) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name});
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
+}
+
+/// The object with a JSON merge patch applied.
+pub fn merged(mut object: Value, patch: &Value) -> Value {
+    json_patch::merge(&mut object, patch);
+    object
+}
+
+/// An empty namespace.
+pub fn namespace(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
+}
+
+/// A Ready node with 8 CPUs, 32 GiB and room for 110 pods. Creating it keeps the status.
+pub fn node(name: &str) -> Value {
+    node_with(name, &json!({"cpu": "8", "memory": "32Gi"}))
+}
+
+/// A Ready node that offers these resources, and room for 110 pods unless they say otherwise.
+pub fn node_with(name: &str, resources: &Value) -> Value {
+    let resources = merged(json!({"pods": "110"}), resources);
+    json!({
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": {"kubernetes.io/hostname": name}},
+        "status": {
+            "capacity": resources,
+            "allocatable": resources,
+            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
+        },
+    })
+}
+
+/// A pod with one container, `app`, that meets the baseline Pod Security Standard.
+pub fn pod(name: &str) -> Value {
+    let spec = json!({"containers": [{"name": "app", "image": "example.com/app:1"}]});
+    merged(reference("v1", "Pod", "default", name), &json!({"spec": spec}))
+}
+
+/// A [`pod`] whose container is privileged.
+pub fn privileged_pod(name: &str) -> Value {
+    let mut pod = pod(name);
+    pod["spec"]["containers"][0]["securityContext"] = json!({"privileged": true});
+    pod
+}
+
+/// A Deployment of [`pod`]s labelled `app=NAME`.
+pub fn deployment(name: &str, replicas: usize) -> Value {
+    let spec = json!({
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": pod(name)["spec"]},
+    });
+    merged(reference("apps/v1", "Deployment", "default", name), &json!({"spec": spec}))
+}
+
+/// The AdmissionReview that an API server sends when someone creates this pod.
+pub fn pod_review(pod: &Value) -> Value {
+    let kind = json!({"group": "", "version": "v1", "kind": "Pod"});
+    let resource = json!({"group": "", "version": "v1", "resource": "pods"});
+    json!({
+        "apiVersion": "admission.k8s.io/v1",
+        "kind": "AdmissionReview",
+        "request": {
+            "uid": "6f1c3f0a-52d7-4b9e-8a41-0c9d2e7b5a13",
+            "kind": kind,
+            "resource": resource,
+            "requestKind": kind,
+            "requestResource": resource,
+            "name": pod["metadata"]["name"].as_str().unwrap_or_default(),
+            "namespace": pod["metadata"]["namespace"].as_str().unwrap_or("default"),
+            "operation": "CREATE",
+            "userInfo": {"username": "developer", "groups": ["system:authenticated"]},
+            "object": pod,
+            "oldObject": null,
+            "dryRun": false,
+            "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
+        },
+    })
+}
+
+/// Whether a pod or a node has the condition Ready.
+pub fn is_ready(object: &Value) -> bool {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+}

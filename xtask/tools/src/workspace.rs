@@ -1,0 +1,36 @@
+//! Where the sources and the build products are.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The folder that holds the workspace's `Cargo.toml`.
+pub fn root() -> PathBuf {
+    // Cargo's value at run time comes first: checkouts may share a target directory.
+    let package = env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+    let package = Path::new(&package);
+    package.ancestors().find(|dir| dir.join("Cargo.lock").exists()).unwrap_or(package).to_owned()
+}
+
+/// `CARGO_TARGET_DIR`, or else `target`. A relative path starts at [`root`].
+pub fn target_dir() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+/// The Cargo that started this process, set to run in [`root`].
+pub fn cargo() -> Command {
+    cargo_at(env::var_os("CARGO").unwrap_or("cargo".into()).as_ref())
+}
+
+pub(crate) fn cargo_at(program: &Path) -> Command {
+    let mut cargo = Command::new(program);
+    cargo.current_dir(root());
+    // Some build scripts watch the variables that Cargo set for this process, and would rerun.
+    for (name, _) in env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(name);
+        }
+    }
+    cargo
+}
