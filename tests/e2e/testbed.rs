@@ -1,9 +1,9 @@
 //! The testbed itself, on which every other test relies.
 
 use std::collections::HashSet;
+use std::fs;
 use std::net::Ipv4Addr;
 use std::panic::AssertUnwindSafe;
-use std::process::Command;
 
 use anyhow::{Result, ensure};
 use futures::FutureExt;
@@ -22,10 +22,19 @@ async fn ready_pods(cluster: &ControlPlane, count: usize) -> Vec<Value> {
     .await
 }
 
+fn process_status(id: u32) -> String {
+    fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default()
+}
+
 /// A zombie has ended too, and stays for good in a container whose init reaps nothing.
 pub fn is_running(id: u32) -> bool {
-    let ps = Command::new("ps").args(["-o", "stat=", "-p", &id.to_string()]).output().unwrap();
-    ps.stdout.trim_ascii().first().is_some_and(|state| *state != b'Z')
+    process_status(id).lines().any(|line| line.starts_with("State:") && !line.contains("zombie"))
+}
+
+pub fn children_of(parent: u32) -> Vec<u32> {
+    let entries = fs::read_dir("/proc").unwrap();
+    let ids = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    ids.filter(|&id| process_status(id).contains(&format!("\nPPid:\t{parent}\n"))).collect()
 }
 
 #[tokio::test]

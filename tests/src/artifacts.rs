@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use quarterdeck_tools::{guests, run, workspace};
+use quarterdeck_tools::{guests, workspace};
 
 /// The module of a plugin in `plugins` or `tests/guests`. The first call builds them all.
 pub fn stock_plugin(name: &str) -> Result<PathBuf> {
@@ -32,9 +32,11 @@ fn find_daemon() -> Result<PathBuf> {
     let profile_dir = profile_dir.context("this executable is in no folder")?;
     let binary = profile_dir.join("quarterdeck");
     if !binary.exists() {
-        let mut cargo = workspace::cargo();
-        cargo.args(["build", "--workspace", "--bin", "quarterdeck"]);
-        run(cargo.args(profile_dir.ends_with("release").then_some("--release")))?;
+        workspace::build_binaries(if profile_dir.ends_with("release") {
+            "release"
+        } else {
+            "dev"
+        })?;
     }
     Ok(binary)
 }

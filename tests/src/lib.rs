@@ -22,6 +22,7 @@
 mod artifacts;
 mod control_plane;
 mod daemon;
+pub mod figures;
 pub mod http;
 mod kubelets;
 pub mod objects;

@@ -52,6 +52,12 @@ pub fn privileged_pod(name: &str) -> Value {
     pod
 }
 
+/// A pod as people write them, with two containers and some 2.5 KB of JSON. It meets the
+/// restricted Pod Security Standard.
+pub fn typical_pod() -> Value {
+    serde_json::from_str(include_str!("../fixtures/pod.json")).expect("the fixture is JSON")
+}
+
 /// A Deployment of [`pod`]s labelled `app=NAME`.
 pub fn deployment(name: &str, replicas: usize) -> Value {
     let spec = json!({

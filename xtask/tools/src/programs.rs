@@ -8,7 +8,9 @@ use anyhow::Result;
 use crate::install::{self, on_path};
 
 const KUBERNETES_VERSION: &str = "1.34.3";
-const KUBERNETES_PROGRAMS: [&str; 5] =
+
+/// What a control plane is made of.
+pub const KUBERNETES_PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager", "kubectl"];
 
 /// The release of Open Policy Agent that benchmarks compare with.

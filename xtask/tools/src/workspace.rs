@@ -4,6 +4,8 @@ use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use anyhow::Result;
+
 /// The folder that holds the workspace's `Cargo.toml`.
 pub fn root() -> PathBuf {
     // Cargo's value at run time comes first: checkouts may share a target directory.
@@ -20,6 +22,13 @@ pub fn target_dir() -> PathBuf {
 /// The Cargo that started this process, set to run in [`root`].
 pub fn cargo() -> Command {
     cargo_at(env::var_os("CARGO").unwrap_or("cargo".into()).as_ref())
+}
+
+/// Builds the daemon and the other programs with a Cargo profile.
+pub fn build_binaries(profile: &str) -> Result<()> {
+    // Asking for examples turns on the features of dev-dependencies, as tests and benchmarks do.
+    // Without it, much would be compiled twice.
+    crate::run(cargo().args(["build", "--workspace", "--bins", "--examples", "--profile", profile]))
 }
 
 pub(crate) fn cargo_at(program: &Path) -> Command {

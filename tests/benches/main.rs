@@ -1,0 +1,42 @@
+//! `cargo xtask bench NAME`. Progress goes to standard error, and the report to standard output.
+
+mod admission;
+mod load;
+mod reload;
+
+use anyhow::Result;
+use clap::{CommandFactory, Parser, Subcommand};
+
+/// Measures the real daemon from outside
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Arguments {
+    #[command(subcommand)]
+    benchmark: Option<Benchmark>,
+    /// Cargo passes this to every benchmark.
+    #[arg(long, global = true, hide = true)]
+    bench: bool,
+}
+
+#[derive(Subcommand)]
+enum Benchmark {
+    /// Throughput against OPA, and what a policy adds to creating a pod
+    Admission(admission::Options),
+    /// Swapping a plugin under full load
+    Reload(reload::Options),
+}
+
+// One thread, so that the load leaves the other cores to what is being measured.
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let report = match Arguments::parse().benchmark {
+        Some(Benchmark::Admission(options)) => admission::run(&options).await?,
+        Some(Benchmark::Reload(options)) => reload::run(&options).await?,
+        None => return Ok(Arguments::command().print_help()?),
+    };
+    if cfg!(debug_assertions) {
+        eprintln!("This is a debug build, so its speeds mean nothing.");
+    }
+    println!("{report}");
+    Ok(())
+}

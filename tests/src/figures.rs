@@ -1,0 +1,123 @@
+//! Summing up and reporting what benchmarks measure.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use serde_json::{Map, Value};
+
+/// The least sample that `percent` of the samples do not exceed; NaN if there are none.
+pub fn percentile(samples: &[f64], percent: f64) -> f64 {
+    let mut sorted = samples.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    let rank = (percent * sorted.len() as f64 / 100.0).ceil() as usize;
+    sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
+}
+
+/// The 50th [`percentile`] of one measure of each round.
+pub fn median<T>(rounds: &[T], measure: impl Fn(&T) -> f64) -> f64 {
+    percentile(&rounds.iter().map(measure).collect::<Vec<_>>(), 50.0)
+}
+
+/// A duration in milliseconds.
+pub fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}
+
+/// A benchmark's result. It displays as a table for people, then one line of JSON.
+pub struct Report {
+    title: String,
+    figures: Vec<Figure>,
+}
+
+/// One row of a [`Report`].
+pub struct Figure {
+    key: String,
+    description: String,
+    value: f64,
+    verdict: String,
+}
+
+impl Report {
+    /// An empty report. The title says what was measured, and under what load.
+    pub fn new(title: impl Into<String>) -> Self {
+        Self { title: title.into(), figures: Vec::new() }
+    }
+
+    /// Adds a figure: its key in the JSON, and its description in the table.
+    pub fn add(&mut self, key: &str, description: &str, value: f64) -> &mut Figure {
+        let (key, description) = (key.to_owned(), description.to_owned());
+        self.figures.push_mut(Figure { key, description, value, verdict: String::new() })
+    }
+}
+
+impl Figure {
+    /// Shows whether the figure stays within a target.
+    pub fn at_most(&mut self, target: f64) {
+        self.judge("at most", target, self.value <= target);
+    }
+
+    /// Shows whether the figure reaches a target.
+    pub fn at_least(&mut self, target: f64) {
+        self.judge("at least", target, self.value >= target);
+    }
+
+    fn judge(&mut self, bound: &str, target: f64, met: bool) {
+        self.verdict = format!("  {bound} {target}: {}", if met { "met" } else { "MISSED" });
+    }
+
+    /// Counts are whole, and measurements keep a few digits.
+    fn rounded(&self) -> String {
+        let decimals = match self.value.abs() {
+            size if size >= 1000.0 || size.fract() == 0.0 => 0,
+            10.0.. => 1,
+            _ => 3,
+        };
+        format!("{:.decimals$}", self.value)
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "{}\n", self.title)?;
+        let width = self.figures.iter().map(|row| row.description.chars().count()).max();
+        let width = width.unwrap_or_default();
+        let mut json = Map::new();
+        for figure in &self.figures {
+            let value = figure.rounded();
+            writeln!(out, "  {:width$} {value:>10}{}", figure.description, figure.verdict)?;
+            json.insert(figure.key.clone(), value.parse().unwrap_or_default());
+        }
+        write!(out, "\n{}", Value::Object(json))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_percentile_is_the_sample_of_the_nearest_rank() {
+        let samples: Vec<_> = (1..=200).rev().map(f64::from).collect();
+        let found = [0.0, 50.0, 99.0, 100.0].map(|percent| percentile(&samples, percent));
+        assert_eq!(found, [1.0, 100.0, 198.0, 200.0]);
+        assert!(percentile(&[], 50.0).is_nan());
+    }
+
+    #[test]
+    fn a_report_judges_its_targets_and_ends_in_a_line_of_json() {
+        let mut report = Report::new("Title");
+        report.add("failed", "Failed", 0.0).at_most(0.0);
+        report.add("ratio", "A ratio", 4.98765).at_least(5.0);
+        report.add("unknown", "Unknown", f64::NAN).at_most(1.0);
+        let expected = [
+            "Title",
+            "",
+            "  Failed           0  at most 0: met",
+            "  A ratio      4.988  at least 5: MISSED",
+            "  Unknown        NaN  at most 1: MISSED",
+            "",
+            r#"{"failed":0,"ratio":4.988,"unknown":null}"#,
+        ];
+        assert_eq!(report.to_string().lines().collect::<Vec<_>>(), expected);
+    }
+}
