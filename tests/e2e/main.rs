@@ -2,4 +2,7 @@
 //!
 //! They share one binary, so that it is linked once and control planes are bounded across them.
 
+mod demo;
+mod pod_defaults;
+mod pod_security;
 mod testbed;
