@@ -8,7 +8,7 @@ use std::panic::AssertUnwindSafe;
 use anyhow::{Result, ensure};
 use futures::FutureExt;
 use http::Method;
-use quarterdeck_testbed::{ControlPlane, Process, eventually, objects};
+use quarterdeck_testbed::{ControlPlane, Daemon, Process, eventually, objects};
 use serde_json::{Value, json};
 
 /// Waits until the cluster has exactly this many pods, all Ready.
@@ -119,4 +119,25 @@ async fn nothing_is_left_after_a_panic() {
     let (ids, kubeconfig) = started.expect("the control plane started");
     assert_eq!(ids.into_iter().map(is_running).collect::<Vec<_>>(), [false; 3]);
     assert!(!kubeconfig.exists());
+}
+
+#[tokio::test]
+async fn a_daemon_comes_back_with_the_same_ports_plugins_and_log() -> Result<()> {
+    let mut daemon = Daemon::offline(&[objects::node("a")]).plugin("pod-security").start().await?;
+    let endpoint = daemon.admin();
+    assert!(daemon.terminate().await?.success());
+    assert!(!daemon.is_ready().await);
+    daemon.restart().await?;
+    let killed = daemon.id();
+    daemon.restart().await?;
+
+    assert!(!is_running(killed));
+    assert_eq!(endpoint.get("/readyz").await?.status, 200);
+    let review = objects::pod_review(&objects::privileged_pod("web"));
+    assert_eq!(daemon.post("/validate", &review).await?["response"]["allowed"], false);
+    assert_eq!(daemon.metric("quarterdeck_decisions_total", &[("outcome", "deny")]).await?, 1.0);
+    assert_eq!(daemon.metric("quarterdeck_decisions_total", &[("outcome", "allow")]).await?, 0.0);
+    let entries = daemon.log_entries();
+    assert_eq!(entries.iter().filter(|entry| entry["message"] == "listening").count(), 3);
+    Ok(())
 }
