@@ -1,0 +1,273 @@
+//! Kubernetes objects in files, as kubectl, Helm and people write them.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde_json::Value;
+use serde_saphyr::Spanned;
+
+use crate::file::{self, MIB};
+use crate::{text, yaml};
+
+/// The largest file of objects, in bytes.
+pub const MAX_SIZE: u64 = 256 * MIB;
+
+/// One object from a file.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Manifest {
+    /// The file and the line where its document starts, such as `app.yaml:12`; then, within a
+    /// list, its position, such as `items[3]`.
+    pub source: String,
+    /// Its `apiVersion`.
+    pub api_version: String,
+    /// Its `kind`.
+    pub kind: String,
+    /// The whole object. Keys whose value is null are gone, as the API server drops them too.
+    pub object: Value,
+}
+
+impl Manifest {
+    /// A text field of `metadata`, unless it is absent or empty.
+    pub fn metadata(&self, field: &str) -> Option<&str> {
+        self.object["metadata"][field].as_str().filter(|text| !text.is_empty())
+    }
+
+    /// The namespace that `kubectl apply` would put it in, with no context set. A custom kind is
+    /// taken to have one.
+    pub fn namespace(&self) -> Option<&str> {
+        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
+        let built_in = !group.contains('.') || group.ends_with(".k8s.io");
+        let cluster_scoped =
+            built_in && CLUSTER_SCOPED.split_whitespace().any(|it| it == self.kind);
+        (!cluster_scoped).then(|| self.metadata("namespace").unwrap_or("default"))
+    }
+}
+
+/// The kinds of Kubernetes 1.34 that have no namespace.
+const CLUSTER_SCOPED: &str = "
+    APIService CertificateSigningRequest ClusterRole ClusterRoleBinding ClusterTrustBundle CSIDriver
+    CSINode CustomResourceDefinition DeviceClass FlowSchema IngressClass IPAddress
+    MutatingAdmissionPolicy MutatingAdmissionPolicyBinding MutatingWebhookConfiguration Namespace
+    Node PersistentVolume PriorityClass PriorityLevelConfiguration ResourceSlice RuntimeClass
+    ServiceCIDR StorageClass ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding
+    ValidatingWebhookConfiguration VolumeAttachment VolumeAttributesClass";
+
+/// Reads the objects in a YAML or JSON file, or in standard input for `-`.
+///
+/// Empty documents are skipped and lists are unpacked. An error names the file, the line and the
+/// cause.
+pub fn read(path: &Path) -> Result<Vec<Manifest>> {
+    let (name, bytes) = if path == "-" {
+        ("stdin".into(), file::read_stream(std::io::stdin(), MAX_SIZE))
+    } else {
+        (path.to_string_lossy(), file::read(path, MAX_SIZE))
+    };
+    let name = text::one_line(&name, 1000);
+    bytes.and_then(|bytes| parse(&name, &bytes)).with_context(|| name.to_string())
+}
+
+/// Like [`read`], for the content of a file called `name`.
+pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    for (line, mut document) in documents(&file::decode(bytes)?)? {
+        drop_nulls(&mut document);
+        unpack(format!("{name}:{line}"), document, &mut manifests)
+            .with_context(|| format!("line {line}"))?;
+    }
+    Ok(manifests)
+}
+
+fn documents(text: &str) -> Result<Vec<(u64, Value)>> {
+    if !text.trim_start().starts_with(['{', '[']) {
+        return yaml_documents(text);
+    }
+    // It may still be YAML in flow style. If it is neither, the JSON error is the likelier one.
+    json_documents(text).or_else(|error| yaml_documents(text).map_err(|_| error))
+}
+
+fn yaml_documents(text: &str) -> Result<Vec<(u64, Value)>> {
+    let documents = yaml::documents::<Spanned<Value>>(text)?;
+    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
+}
+
+/// Any number of JSON values, one after another.
+fn json_documents(text: &str) -> Result<Vec<(u64, Value)>> {
+    let mut documents = Vec::new();
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let (mut line, mut counted) = (1, 0);
+    loop {
+        let start = text.len() - text[values.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
+        match values.next() {
+            Some(Ok(value)) => documents.push((line, value)),
+            Some(Err(error)) => {
+                let line = format!("line {}", error.line());
+                return Err(without_position(error).context(line));
+            }
+            None => return Ok(documents),
+        }
+    }
+}
+
+/// Only the cause of an error, for JSON whose lines and columns are not those of the user's file.
+pub fn without_position(error: serde_json::Error) -> anyhow::Error {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    match error.to_string().trim_end_matches(&position) {
+        "recursion limit exceeded" => anyhow!("nested deeper than the limit of 127 levels"),
+        cause => anyhow!("{}", text::one_line(cause, 500)),
+    }
+}
+
+fn drop_nulls(value: &mut Value) {
+    match value {
+        Value::Object(fields) => fields.retain(|_, field| {
+            drop_nulls(field);
+            !field.is_null()
+        }),
+        Value::Array(items) => items.iter_mut().for_each(drop_nulls),
+        _ => {}
+    }
+}
+
+fn unpack(source: String, mut object: Value, manifests: &mut Vec<Manifest>) -> Result<()> {
+    match object {
+        Value::Null => return Ok(()),
+        Value::Object(ref fields) if fields.is_empty() => return Ok(()),
+        Value::Array(items) => return unpack_items(&source, items, manifests),
+        Value::Object(_) => {}
+        _ => bail!("expected a Kubernetes object, found a single value"),
+    }
+    let (api_version, kind) = (required(&object, "apiVersion")?, required(&object, "kind")?);
+    let is_list = kind == "List" || object.get("items").is_some();
+    let Some(item_kind) = kind.strip_suffix("List").filter(|_| is_list) else {
+        manifests.push(Manifest { source, api_version, kind, object });
+        return Ok(());
+    };
+    let mut items = match object["items"].take() {
+        Value::Array(items) => items,
+        Value::Null => Vec::new(),
+        _ => bail!("`items` must be a list"),
+    };
+    // The items of a `PodList` from the API server do not repeat their kind.
+    for item in items.iter_mut().filter_map(Value::as_object_mut).filter(|_| kind != "List") {
+        item.entry("apiVersion").or_insert_with(|| api_version.as_str().into());
+        item.entry("kind").or_insert_with(|| item_kind.into());
+    }
+    unpack_items(&source, items, manifests)
+}
+
+fn unpack_items(source: &str, items: Vec<Value>, manifests: &mut Vec<Manifest>) -> Result<()> {
+    items.into_iter().enumerate().try_for_each(|(index, item)| {
+        unpack(format!("{source} items[{index}]"), item, manifests)
+            .with_context(|| format!("items[{index}]"))
+    })
+}
+
+fn required(object: &Value, field: &str) -> Result<String> {
+    let text = object[field].as_str().unwrap_or_default();
+    ensure!(!text.is_empty(), "the object has no `{field}`");
+    Ok(text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    const POD: &str = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: web\n";
+
+    fn objects(text: &str) -> Vec<Value> {
+        parse("f", text.as_bytes()).unwrap().into_iter().map(|found| found.object).collect()
+    }
+
+    fn sources(text: &str) -> Vec<String> {
+        parse("f", text.as_bytes()).unwrap().into_iter().map(|found| found.source).collect()
+    }
+
+    fn error(text: &str) -> String {
+        format!("{:#}", parse("f", text.as_bytes()).unwrap_err())
+    }
+
+    #[test]
+    fn every_usual_form_of_a_file_gives_the_same_objects() {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}});
+        let bare = json!({"metadata": {"name": "web"}});
+        let forms = [
+            format!("{POD}---\n{POD}"),
+            format!("\u{feff}{POD}---\n\u{feff}{POD}").replace('\n', "\r\n"),
+            format!("---\n# Source: a.yaml\n---\n{POD}  labels:\n---\n\n---\n{POD}...\n"),
+            format!("{pod}\n{pod:#}\n"),
+            format!("{pod}\n---\n{pod}\n"),
+            format!("\u{feff}{}", json!([pod, pod])),
+            json!({"apiVersion": "v1", "kind": "List", "items": [pod, pod]}).to_string(),
+            json!({"apiVersion": "v1", "kind": "PodList", "items": [bare, bare]}).to_string(),
+        ];
+        for form in forms {
+            assert_eq!(objects(&form), [pod.clone(), pod.clone()], "{form:?}");
+        }
+    }
+
+    #[test]
+    fn scalars_mean_what_they_mean_to_kubectl() {
+        let text = format!("{POD}spec: {{hostPID: yes, mode: 0644, text: 'yes', cpu: 0.5}}\n");
+        let expected = json!({"hostPID": true, "mode": 420, "text": "yes", "cpu": 0.5});
+        assert_eq!(objects(&text)[0]["spec"], expected);
+    }
+
+    #[test]
+    fn a_kind_that_only_sounds_like_a_list_is_an_object() {
+        assert_eq!(objects("apiVersion: example.com/v1\nkind: AllowList\n").len(), 1);
+    }
+
+    #[test]
+    fn each_object_knows_where_it_starts() {
+        assert_eq!(sources(&format!("# a\n{POD}---\n{POD}")), ["f:2", "f:7"]);
+        let pod = r#"{"apiVersion": "v1", "kind": "Pod"}"#;
+        assert_eq!(sources(&format!("\n{pod}\n\n[{pod}]")), ["f:2", "f:4 items[0]"]);
+    }
+
+    #[test]
+    fn errors_give_the_line_and_the_cause() {
+        assert_eq!(
+            error(&format!("{POD}---\nkind: Pod\n")),
+            "line 6: the object has no `apiVersion`"
+        );
+        assert_eq!(error("{\n\"kind\": \"Pod\",\n"), "line 3: EOF while parsing a value");
+        assert!(error(&format!("{POD}spec: {{}}\nspec: {{}}\n")).starts_with("line 6: duplicate"));
+        assert!(error(&format!("{POD}spec: a: b\n")).starts_with("line 5: "));
+    }
+
+    #[test]
+    fn nesting_is_allowed_up_to_the_limit_and_no_further() {
+        let nested = |depth| format!("{}{}", "[".repeat(depth - 1), "]".repeat(depth - 1));
+        let yaml = |depth| format!("{POD}spec: {}", nested(depth));
+        assert_eq!(objects(&yaml(yaml::MAX_DEPTH)).len(), 1);
+        assert!(error(&yaml(yaml::MAX_DEPTH + 1)).contains("the limit of 64 levels"));
+
+        let json = |depth| format!(r#"{{"apiVersion":"v1","kind":"A","spec":{}}}"#, nested(depth));
+        assert_eq!(objects(&json(127)).len(), 1);
+        assert!(error(&json(128)).contains("the limit of 127 levels"));
+        assert!(error(&json(1_000_000)).contains("the limit of 127 levels"));
+    }
+
+    #[test]
+    fn aliases_work_but_may_not_expand_without_end() {
+        let text = format!("{POD}a: &a {{x: 1}}\nb: {{<<: *a, z: 2}}\n");
+        assert_eq!(objects(&text)[0]["b"], json!({"x": 1, "z": 2}));
+
+        let level = |n| format!("l{n}: &l{n} [{}]\n", format!("*l{},", n - 1).repeat(9));
+        let bomb = format!("{POD}l0: &l0 x\n{}", (1..12).map(level).collect::<String>());
+        assert!(error(&bomb).contains("alias"), "{}", error(&bomb));
+    }
+
+    #[test]
+    fn a_file_over_the_size_limit_is_refused_by_name() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().set_len(MAX_SIZE + 1).unwrap();
+        let error = format!("{:#}", read(file.path()).unwrap_err());
+        let name = file.path().display();
+        assert_eq!(error, format!("{name}: it is larger than the limit of 256 MiB"));
+    }
+}

@@ -1,0 +1,59 @@
+//! YAML as Kubernetes reads it, with errors for people.
+
+use anyhow::{Result, anyhow};
+use serde::de::DeserializeOwned;
+use serde_saphyr::budget::BudgetBreach;
+use serde_saphyr::{Budget, Error, Options, UserMessageFormatter};
+
+use crate::text;
+
+/// How deep YAML may nest. The parser recurses, so this is what a thread's stack can bear.
+pub(crate) const MAX_DEPTH: usize = 64;
+
+/// Parses every document that is not empty.
+pub(crate) fn documents<T: DeserializeOwned>(text: &str) -> Result<Vec<T>> {
+    serde_saphyr::from_str_multiple_with_options(text, options(text.len())).map_err(explain)
+}
+
+fn options(text_len: usize) -> Options {
+    // Aliases can make a small file expand without end. Plain YAML has fewer nodes than bytes.
+    let expansion = text_len + 250_000;
+    let mut budget = Budget::default();
+    budget.max_depth = MAX_DEPTH;
+    budget.max_documents = usize::MAX;
+    budget.max_nodes = expansion;
+    budget.max_events = 2 * expansion;
+    budget.max_total_scalar_bytes = text_len + (64 << 20);
+    budget.enforce_alias_anchor_ratio = false;
+
+    let mut options = Options::default();
+    options.budget = Some(budget);
+    options.emit_comments = false;
+    options.with_snippet = false;
+    // `defaultMode: 0644` is octal to Kubernetes.
+    options.legacy_octal_numbers = true;
+    options
+}
+
+fn explain(error: Error) -> anyhow::Error {
+    let cause = match (error.budget_breach(), error.original_error()) {
+        (Some(BudgetBreach::Depth { .. }), _) => {
+            format!("nested deeper than the limit of {MAX_DEPTH} levels")
+        }
+        (Some(_), _) => "its aliases expand past the limit of 250,000 values".to_owned(),
+        (None, Error::SerdeUnknownField { field, expected, .. }) => {
+            text::unknown("key", field, expected)
+        }
+        (None, Error::SerdeUnknownVariant { variant, expected, .. }) => {
+            text::unknown("value", variant, expected)
+        }
+        (None, other) => {
+            serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other).into()
+        }
+    };
+    let cause = text::one_line(&cause, 500);
+    match error.location() {
+        Some(location) => anyhow!("line {}: {cause}", location.line()),
+        None => anyhow!("{cause}"),
+    }
+}
