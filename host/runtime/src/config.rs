@@ -1,0 +1,232 @@
+//! The `NAME.yaml` beside a plugin.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use quarterdeck_formats::config::{self, duration, or_default};
+use quarterdeck_formats::{Quantity, is_name, is_subdomain};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::{Interface, Match, wit};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_millis(100);
+/// The API server waits 30 s at most for a webhook.
+const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(25);
+const DEFAULT_MEMORY: usize = 64 << 20;
+const MEMORIES: RangeInclusive<i64> = 1 << 20..=2 << 30;
+
+/// Whether a plugin's decisions take effect.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Mode {
+    /// They do.
+    #[default]
+    Enforce,
+    /// They are logged and counted, and change nothing.
+    Monitor,
+}
+
+impl Mode {
+    /// As it is written in a `.yaml`.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Enforce => "enforce",
+            Self::Monitor => "monitor",
+        }
+    }
+}
+
+/// What a failed call means.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OnFailure {
+    /// The request is refused, or the pod waits.
+    Deny,
+    /// The decision goes on without this plugin.
+    Ignore,
+}
+
+/// What one call may use.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Limits {
+    /// The guest's own running time. Waiting for a processor does not count.
+    pub timeout: Duration,
+    /// Bytes of linear memory and tables, all together.
+    pub memory: usize,
+}
+
+/// Leave to read one kind of object.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct Grant {
+    /// As in a manifest.
+    pub api_version: String,
+    /// As in a manifest.
+    pub kind: String,
+    /// The only namespace that may be read, if not all.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+impl Grant {
+    pub(crate) fn is_for(&self, kind: &wit::Kind) -> bool {
+        self.api_version == kind.api_version && self.kind == kind.kind
+    }
+
+    /// Whether it allows reading a kind in one namespace or, for `None`, outside any one.
+    pub(crate) fn covers(&self, kind: &wit::Kind, namespace: Option<&str>) -> bool {
+        self.is_for(kind) && self.namespace.as_deref().is_none_or(|only| namespace == Some(only))
+    }
+
+    /// These end up in URLs.
+    fn validate(&self) -> Result<()> {
+        let valid = self.api_version.splitn(2, '/').all(is_subdomain)
+            && is_name(&self.kind)
+            && self.namespace.as_deref().is_none_or(is_subdomain);
+        ensure!(valid, "expected something like {{apiVersion: apps/v1, kind: Deployment}}");
+        Ok(())
+    }
+}
+
+/// How the operator wants one plugin run.
+#[derive(Debug, Default, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct PluginConfig {
+    /// Whether its decisions take effect.
+    pub mode: Mode,
+    on_failure: Option<OnFailure>,
+    #[serde(deserialize_with = "duration")]
+    timeout: Option<Duration>,
+    memory: Option<Quantity>,
+    /// Lower runs first. Equals run in the order of their names.
+    pub order: i32,
+    /// The plugin's own.
+    #[serde(deserialize_with = "or_default")]
+    pub settings: Map<String, Value>,
+    /// Narrows what the plugin is asked about.
+    #[serde(rename = "match", deserialize_with = "or_default")]
+    pub matching: Match,
+    /// What else it may read.
+    #[serde(deserialize_with = "or_default")]
+    pub grants: Vec<Grant>,
+    admission: Option<Overrides>,
+    scheduling: Option<Overrides>,
+    topology: Option<Overrides>,
+    #[serde(alias = "scale-down")]
+    scale_down: Option<Overrides>,
+    #[serde(alias = "pool-sizing")]
+    pool_sizing: Option<Overrides>,
+}
+
+/// The keys that can also be set for one interface.
+#[derive(Debug, Default, Clone, Copy, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Overrides {
+    on_failure: Option<OnFailure>,
+    #[serde(deserialize_with = "duration")]
+    timeout: Option<Duration>,
+    memory: Option<Quantity>,
+}
+
+impl PluginConfig {
+    /// The configuration of a plugin that has no `.yaml`.
+    pub fn unconfigured(mode: Mode) -> Self {
+        Self { mode, ..Self::default() }
+    }
+
+    /// Reads and checks a `.yaml`.
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        let config: Self = config::parse(bytes)?;
+        for Overrides { timeout, memory, .. } in Interface::ALL.map(|it| config.overrides(it)) {
+            let valid = timeout.is_none_or(|timeout| TIMEOUTS.contains(&timeout));
+            ensure!(valid, "`timeout` must be from 1ms to 25s");
+            let valid = memory.is_none_or(|memory| MEMORIES.contains(&memory.units()));
+            ensure!(valid, "`memory` must be from 1Mi to 2Gi");
+        }
+        config.matching.validate().context("match")?;
+        for (index, grant) in config.grants.iter().enumerate() {
+            grant.validate().with_context(|| format!("grants[{index}]"))?;
+        }
+        Ok(config)
+    }
+
+    /// What a call to one interface may use.
+    pub fn limits(&self, interface: Interface) -> Limits {
+        let Overrides { timeout, memory, .. } = self.overrides(interface);
+        Limits {
+            timeout: timeout.unwrap_or(DEFAULT_TIMEOUT),
+            memory: memory.map_or(DEFAULT_MEMORY, |memory| memory.units() as usize),
+        }
+    }
+
+    /// Whether a failed call blocks what was being decided. It never does in monitor mode.
+    pub fn fails_closed(&self, interface: Interface) -> bool {
+        let default = match interface {
+            Interface::Admission | Interface::Scheduling => OnFailure::Deny,
+            Interface::Topology | Interface::ScaleDown | Interface::PoolSizing => OnFailure::Ignore,
+        };
+        self.mode == Mode::Enforce
+            && self.overrides(interface).on_failure.unwrap_or(default) == OnFailure::Deny
+    }
+
+    fn overrides(&self, interface: Interface) -> Overrides {
+        let own = match interface {
+            Interface::Admission => self.admission,
+            Interface::Scheduling => self.scheduling,
+            Interface::Topology => self.topology,
+            Interface::ScaleDown => self.scale_down,
+            Interface::PoolSizing => self.pool_sizing,
+        }
+        .unwrap_or_default();
+        Overrides {
+            on_failure: own.on_failure.or(self.on_failure),
+            timeout: own.timeout.or(self.timeout),
+            memory: own.memory.or(self.memory),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(yaml: &str) -> PluginConfig {
+        PluginConfig::parse(yaml.as_bytes()).unwrap()
+    }
+
+    #[test]
+    fn an_interface_overrides_only_the_keys_that_it_sets() {
+        let config =
+            config("timeout: 2s\nmemory: 8Mi\nscheduling: {timeout: 5ms, onFailure: ignore}");
+        let limits = |timeout| Limits { timeout: Duration::from_millis(timeout), memory: 8 << 20 };
+        assert_eq!(config.limits(Interface::Admission), limits(2000));
+        assert_eq!(config.limits(Interface::Scheduling), limits(5));
+        assert!(config.fails_closed(Interface::Admission));
+        assert!(!config.fails_closed(Interface::Scheduling));
+    }
+
+    #[test]
+    fn monitor_mode_never_fails_closed() {
+        assert!(!config("mode: monitor\nonFailure: deny").fails_closed(Interface::Admission));
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        let cases = [
+            ("order: 1\nsetings: {}", "line 2: unknown key `setings`; did you mean `settings`?"),
+            ("admission: {timout: 1s}", "did you mean `timeout`?"),
+            ("mode: monitoring", "did you mean `monitor`?"),
+            ("memory: 64MB", "`64MB` is not a quantity"),
+            ("memory: 64m", "`memory` must be from 1Mi to 2Gi"),
+            ("topology: {timeout: 1m}", "`timeout` must be from 1ms to 25s"),
+            ("grants: [{apiVersion: ../v1, kind: Secret}]", "grants[0]: expected"),
+            ("match: {objectSelector: {matchLabels: {'a b': c}}}", "match: objectSelector: `a b`"),
+        ];
+        for (yaml, expected) in cases {
+            let error = format!("{:#}", PluginConfig::parse(yaml.as_bytes()).unwrap_err());
+            assert!(error.contains(expected), "{yaml}: {error}");
+        }
+    }
+}

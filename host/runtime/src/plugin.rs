@@ -1,0 +1,270 @@
+//! A loaded plugin, and the calls that can be made to it.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use wasmtime::Store;
+use wasmtime::component::Instance;
+
+use crate::failure::quote;
+use crate::sandbox::{Exports, Guest, Identity, Lane, Throttle};
+use crate::wit::admission::{self, Phase};
+use crate::wit::plugin::Description;
+use crate::wit::{self, pool_sizing, scale_down, scheduling, topology};
+use crate::{
+    Context, Failure, Interface, Limits, Match, Module, NoFacts, PluginConfig, Review, Sandbox,
+    answers,
+};
+
+/// Loading happens once and off the request path, so it need not be as quick as a decision.
+const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// A module with its configuration, checked and ready to decide. It never changes: a reload makes
+/// a new one.
+pub struct Plugin {
+    name: String,
+    module: Arc<Module>,
+    config: PluginConfig,
+    description: Description,
+    subscription: Option<Subscription>,
+    identity: Arc<Identity>,
+    lane: Lane,
+    output_lines: Throttle,
+    decision_lines: Throttle,
+}
+
+/// The admission requests that a plugin sees.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Subscription {
+    /// Whether it mutates or validates.
+    pub phase: Phase,
+    /// The `match` of its `.yaml`, with the plugin's own rules unless that has some.
+    pub matching: Match,
+}
+
+impl Plugin {
+    /// Has the module describe itself and check its settings. This blocks.
+    pub fn load(
+        sandbox: &Sandbox,
+        name: &str,
+        module: Arc<Module>,
+        config: PluginConfig,
+    ) -> Result<Arc<Self>> {
+        let settings = serde_json::to_string(&config.settings)?;
+        let identity = Arc::new(Identity { settings, grants: config.grants.clone() });
+        let loading = Loading { name, module: &module, config: &config, identity: &identity };
+        let description = loading.describe()?;
+        loading.validate_settings()?;
+        for kind in &description.reads {
+            let needed =
+                quote(&format!("{{apiVersion: {}, kind: {}}}", kind.api_version, kind.kind));
+            let granted = config.grants.iter().any(|grant| grant.is_for(kind));
+            ensure!(granted, "it reads a kind that is not granted; add {needed} to `grants`");
+        }
+        let subscription = loading.subscribe()?;
+        Ok(Arc::new(Self {
+            name: name.into(),
+            module,
+            config,
+            description,
+            subscription,
+            identity,
+            lane: sandbox.lane(),
+            output_lines: Throttle::default(),
+            decision_lines: Throttle::default(),
+        }))
+    }
+
+    /// What a module says about itself, whatever settings and grants it would need to load.
+    pub fn describe(name: &str, module: &Module, config: &PluginConfig) -> Result<Description> {
+        let identity = Arc::new(Identity { settings: "{}".into(), grants: Vec::new() });
+        Loading { name, module, config, identity: &identity }.describe()
+    }
+
+    /// The name of its files, without the extension.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Its compiled code.
+    pub fn module(&self) -> &Arc<Module> {
+        &self.module
+    }
+
+    /// Its `.yaml`.
+    pub fn config(&self) -> &PluginConfig {
+        &self.config
+    }
+
+    /// What it says about itself.
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// The admission requests that it sees, if it exports `admission`.
+    pub fn subscription(&self) -> Option<&Subscription> {
+        self.subscription.as_ref()
+    }
+
+    /// Asks `admission` about a request. A patch is applied before it is returned.
+    pub async fn review(
+        self: &Arc<Self>,
+        context: &Context,
+        request: Arc<admission::Request>,
+    ) -> Result<Review, Failure> {
+        let phase = self.subscription.as_ref().map_or(Phase::Validate, |it| it.phase);
+        self.decide(Interface::Admission, context, move |exports, store, instance| {
+            let guest = exported(&exports.admission)?.load(&mut *store, instance)?;
+            let decision = decided(guest.call_review(store, &request)?)?;
+            accepted(answers::review(phase, &request, decision))
+        })
+        .await
+    }
+
+    /// Asks `scheduling` about the [`Facts::candidates`](crate::Facts::candidates) of the context.
+    pub async fn place(
+        self: &Arc<Self>,
+        context: &Context,
+        pod: Arc<wit::Pod>,
+    ) -> Result<scheduling::Placement, Failure> {
+        let node_count = context.facts.candidates().map_or(0, |candidates| candidates.count());
+        self.decide(Interface::Scheduling, context, move |exports, store, instance| {
+            let guest = exported(&exports.scheduling)?.load(&mut *store, instance)?;
+            let placement = decided(guest.call_place(store, &pod, node_count)?)?;
+            accepted(answers::placement(node_count, placement))
+        })
+        .await
+    }
+
+    /// Asks `topology` which NUMA nodes should serve some demands.
+    pub async fn align(
+        self: &Arc<Self>,
+        context: &Context,
+        machine: Arc<topology::Machine>,
+        demands: Arc<[topology::Demand]>,
+    ) -> Result<Option<topology::Alignment>, Failure> {
+        self.decide(Interface::Topology, context, move |exports, store, instance| {
+            let guest = exported(&exports.topology)?.load(&mut *store, instance)?;
+            let alignment = decided(guest.call_align(store, &machine, &demands)?)?;
+            accepted(alignment.map(|it| answers::alignment(&machine, it)).transpose())
+        })
+        .await
+    }
+
+    /// Asks `scale-down` for victims.
+    pub async fn choose(
+        self: &Arc<Self>,
+        context: &Context,
+        request: Arc<scale_down::Request>,
+    ) -> Result<scale_down::Choice, Failure> {
+        self.decide(Interface::ScaleDown, context, move |exports, store, instance| {
+            let guest = exported(&exports.scale_down)?.load(&mut *store, instance)?;
+            let choice = decided(guest.call_choose(store, &request)?)?;
+            accepted(answers::choice(&request, choice))
+        })
+        .await
+    }
+
+    /// Asks `pool-sizing` how a pool should change.
+    pub async fn size(
+        self: &Arc<Self>,
+        context: &Context,
+        pool: Arc<pool_sizing::Pool>,
+    ) -> Result<pool_sizing::Plan, Failure> {
+        self.decide(Interface::PoolSizing, context, move |exports, store, instance| {
+            let guest = exported(&exports.pool_sizing)?.load(&mut *store, instance)?;
+            accepted(answers::plan(decided(guest.call_size(store, &pool)?)?))
+        })
+        .await
+    }
+
+    /// Whether the host may log another line about this plugin's decisions in this second. It is
+    /// counted apart from the plugin's own output, which so cannot crowd out its failures.
+    pub fn may_log(&self) -> bool {
+        self.decision_lines.allows(&self.name)
+    }
+
+    async fn decide<T: Send + 'static>(
+        self: &Arc<Self>,
+        interface: Interface,
+        context: &Context,
+        call: impl FnOnce(&Exports, &mut Store<Guest>, &Instance) -> wasmtime::Result<T>
+        + Send
+        + 'static,
+    ) -> Result<T, Failure> {
+        let limits = self.config.limits(interface);
+        let guest = Guest::new(self.identity.clone(), context.clone(), limits);
+        let module = self.module.clone();
+        let (result, output) =
+            self.lane.run(context.deadline, move || module.run(guest, call)).await?;
+        output.write(&self.name, &self.output_lines);
+        result
+    }
+}
+
+fn exported<T>(interface: &Option<T>) -> Result<&T, Failure> {
+    interface.as_ref().ok_or_else(|| Failure::Unavailable("it does not make this decision".into()))
+}
+
+fn decided<T>(answer: Result<T, String>) -> Result<T, Failure> {
+    answer.map_err(|error| Failure::Error(quote(&error)))
+}
+
+fn accepted<T>(checked: Result<T>) -> wasmtime::Result<T> {
+    Ok(checked.map_err(|error| Failure::BadAnswer(quote(&format!("{error:#}"))))?)
+}
+
+/// The calls that are made once, at load.
+struct Loading<'a> {
+    name: &'a str,
+    module: &'a Module,
+    config: &'a PluginConfig,
+    identity: &'a Arc<Identity>,
+}
+
+impl Loading<'_> {
+    fn describe(&self) -> Result<Description> {
+        let Description { version, summary, reads } =
+            self.call("describe", |exports, store, instance| {
+                exports.check_types(store, instance)?;
+                exports.plugin.load(&mut *store, instance)?.call_describe(store)
+            })?;
+        Ok(Description { version: quote(&version), summary: quote(&summary), reads })
+    }
+
+    fn validate_settings(&self) -> Result<()> {
+        self.call("validate-settings", |exports, store, instance| {
+            exports.plugin.load(&mut *store, instance)?.call_validate_settings(store)
+        })?
+        .map_err(|error| anyhow!("it refused its settings: {}", quote(&error)))
+    }
+
+    fn subscribe(&self) -> Result<Option<Subscription>> {
+        let Some(admission) = &self.module.exports.admission else { return Ok(None) };
+        let asked = self.call("subscribe", |_, store, instance| {
+            admission.load(&mut *store, instance)?.call_subscribe(store)
+        })?;
+        let mut matching = self.config.matching.clone();
+        if matching.rules.is_empty() {
+            matching.rules = asked.rules.into_iter().map(Into::into).collect();
+            matching.validate().context("checking its subscription")?;
+        }
+        Ok(Some(Subscription { phase: asked.phase, matching }))
+    }
+
+    fn call<T>(
+        &self,
+        function: &str,
+        call: impl FnOnce(&Exports, &mut Store<Guest>, &Instance) -> wasmtime::Result<T>,
+    ) -> Result<T> {
+        let memories = self.module.interfaces().into_iter().map(|it| self.config.limits(it).memory);
+        let limits = Limits { timeout: LOAD_TIMEOUT, memory: memories.max().unwrap_or_default() };
+        // Nobody is waiting, so on a busy machine only the guest's own running time should count.
+        let context = Context::new(Arc::new(NoFacts), Instant::now() + 100 * LOAD_TIMEOUT);
+        let (result, output) =
+            self.module.run(Guest::new(self.identity.clone(), context, limits), call);
+        output.write(self.name, &Throttle::default());
+        result.with_context(|| format!("calling {function}"))
+    }
+}

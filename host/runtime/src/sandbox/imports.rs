@@ -1,0 +1,115 @@
+//! The functions of `quarterdeck:policy` that guests import.
+
+use wasmtime::component::{HasSelf, Linker};
+use wasmtime::{Result, ensure, format_err};
+
+use super::Guest;
+use crate::wit::generated::Everything;
+use crate::wit::generated::quarterdeck::policy::{candidates, cluster, host, types};
+use crate::wit::{Kind, Label, Pod};
+use crate::{Candidates, Failure, Grant};
+
+pub(super) fn define(linker: &mut Linker<Guest>) -> Result<()> {
+    Everything::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)
+}
+
+impl types::Host for Guest {}
+
+impl host::Host for Guest {
+    fn settings(&mut self) -> Result<String> {
+        Ok(self.identity.settings.clone())
+    }
+
+    fn now(&mut self) -> Result<u64> {
+        Ok(self.context.now)
+    }
+
+    fn log(&mut self, level: host::Level, message: String) -> Result<()> {
+        self.output.line(level, &message);
+        Ok(())
+    }
+}
+
+impl Guest {
+    fn grant(&self, kind: &Kind, namespace: Option<&str>) -> Result<&Grant, String> {
+        self.identity.grants.iter().find(|grant| grant.covers(kind, namespace)).ok_or_else(|| {
+            let place =
+                namespace.map_or("the whole cluster".into(), |it| format!("namespace {it}"));
+            format!("its .yaml grants no reading of {} {} in {place}", kind.api_version, kind.kind)
+        })
+    }
+
+    fn candidates(&self) -> Result<&dyn Candidates> {
+        let candidates = self.context.facts.candidates();
+        candidates.ok_or_else(|| format_err!("there are no candidates outside a scheduling call"))
+    }
+
+    fn candidates_with(&self, node: u32) -> Result<&dyn Candidates> {
+        let candidates = self.candidates()?;
+        ensure!(node < candidates.count(), "there is no node {node} among {}", candidates.count());
+        Ok(candidates)
+    }
+}
+
+impl cluster::Host for Guest {
+    fn get_object(
+        &mut self,
+        kind: Kind,
+        namespace: Option<String>,
+        name: String,
+    ) -> Result<Result<Option<String>, String>> {
+        let namespace = namespace.as_deref();
+        let grant = self.grant(&kind, namespace);
+        let object = grant.and_then(|grant| self.context.facts.object(grant, namespace, &name));
+        Ok(object.map(|object| object.as_deref().map(String::from)))
+    }
+
+    fn list_objects(
+        &mut self,
+        kind: Kind,
+        namespace: Option<String>,
+    ) -> Result<Result<Vec<String>, String>> {
+        let namespace = namespace.as_deref();
+        let grant = self.grant(&kind, namespace);
+        let objects = grant.and_then(|grant| self.context.facts.objects(grant, namespace));
+        // Checked before copying, or the host would hold what the guest never could.
+        if objects.iter().flatten().map(|json| json.len()).sum::<usize>() > self.limits.memory {
+            return Err(Failure::Memory(self.limits.memory).into());
+        }
+        Ok(objects.map(|objects| objects.iter().map(|json| json.to_string()).collect()))
+    }
+}
+
+impl candidates::Host for Guest {
+    fn allocatable(&mut self, resource: String) -> Result<Vec<i64>> {
+        Ok(self.candidates()?.allocatable(&resource))
+    }
+
+    fn free(&mut self, resource: String) -> Result<Vec<i64>> {
+        Ok(self.candidates()?.free(&resource))
+    }
+
+    fn label_column(&mut self, key: String) -> Result<Vec<u32>> {
+        Ok(self.candidates()?.label_column(&key))
+    }
+
+    fn pod_count(&mut self, namespace: Option<String>, labels: Vec<Label>) -> Result<Vec<u32>> {
+        Ok(self.candidates()?.pod_count(namespace.as_deref(), &labels))
+    }
+
+    fn label_value(&mut self, id: u32) -> Result<Option<String>> {
+        Ok(self.candidates()?.label_value(id))
+    }
+
+    fn node_name(&mut self, node: u32) -> Result<String> {
+        Ok(self.candidates_with(node)?.node_name(node))
+    }
+
+    fn node_pods(&mut self, node: u32) -> Result<Vec<Pod>> {
+        Ok(self.candidates_with(node)?.node_pods(node))
+    }
+
+    fn pod_object(&mut self) -> Result<String> {
+        Ok(self.candidates()?.pod_object())
+    }
+}

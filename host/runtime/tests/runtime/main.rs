@@ -1,0 +1,7 @@
+//! The sandbox and the reloading, with guests of a few lines each.
+
+mod guest;
+mod limits;
+mod loading;
+mod reload;
+mod wasi;
