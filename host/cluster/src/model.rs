@@ -1,0 +1,209 @@
+//! The cluster as it changes, and where its objects come from.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use quarterdeck_formats::manifest::{self, Manifest};
+use tokio::sync::watch::{Receiver, Sender};
+use tokio::task::JoinSet;
+
+use crate::snapshot::Update;
+use crate::{Feed, Key, Progress, Query, Snapshot, watch};
+
+/// The latest [`Snapshot`]. Dropping the model stops its watches.
+pub struct Model {
+    latest: Latest,
+    source: Source,
+    /// The feeds that were started, each with its watch if it has one.
+    feeds: Mutex<HashMap<Feed, JoinSet<()>>>,
+}
+
+enum Source {
+    ApiServer(kube::Client),
+    Files(Vec<Manifest>),
+}
+
+/// The writing end of the model. A change is made in place unless a decision holds the snapshot.
+#[derive(Clone, Default)]
+pub(crate) struct Latest(Sender<Arc<Snapshot>>);
+
+impl Latest {
+    pub fn get(&self) -> Arc<Snapshot> {
+        self.0.borrow().clone()
+    }
+
+    pub fn edit(&self, change: impl FnOnce(&mut Snapshot)) {
+        self.0.send_modify(|snapshot| change(Arc::make_mut(snapshot)));
+    }
+}
+
+impl Model {
+    /// A model that follows a cluster. It starts empty: see [`Snapshot::progress`].
+    pub fn watching(client: kube::Client) -> Result<Arc<Self>> {
+        Self::new(Source::ApiServer(client))
+    }
+
+    /// A model of saved objects. An error names the object that could not be read.
+    pub fn of_manifests(manifests: Vec<Manifest>) -> Result<Arc<Self>> {
+        Self::new(Source::Files(manifests))
+    }
+
+    fn new(source: Source) -> Result<Arc<Self>> {
+        let model = Self { latest: Latest::default(), source, feeds: Mutex::default() };
+        Feed::CORE.into_iter().try_for_each(|feed| model.start(feed))?;
+        Ok(Arc::new(model))
+    }
+
+    /// Whether more objects can arrive.
+    pub fn is_live(&self) -> bool {
+        matches!(self.source, Source::ApiServer(_))
+    }
+
+    /// The cluster now.
+    pub fn snapshot(&self) -> Arc<Snapshot> {
+        self.latest.get()
+    }
+
+    /// The cluster now, and after every change.
+    pub fn subscribe(&self) -> Receiver<Arc<Snapshot>> {
+        self.latest.0.subscribe()
+    }
+
+    /// Waits until the cluster meets a condition.
+    pub async fn wait_for(&self, condition: impl Fn(&Snapshot) -> bool) {
+        // It fails only when the sender is gone, and `self` holds that.
+        let _ = self.subscribe().wait_for(|snapshot| condition(snapshot)).await;
+    }
+
+    /// Starts to keep the objects of a query, if it is new, and waits until they have been listed
+    /// or that has failed.
+    pub async fn require(&self, query: &Query) {
+        let feed = self.start_query(query);
+        self.wait_for(|snapshot| snapshot.progress(&feed) != Some(&Progress::Listing)).await;
+    }
+
+    /// Keeps the objects of these queries, and lets go of all others.
+    pub fn keep_only(&self, queries: &HashSet<Query>) {
+        self.feeds.lock().retain(|feed, _| match feed {
+            Feed::Objects(query) if !queries.contains(query) => {
+                self.latest.edit(|snapshot| snapshot.stop(query));
+                false
+            }
+            _ => true,
+        });
+        for query in queries {
+            self.start_query(query);
+        }
+    }
+
+    fn start_query(&self, query: &Query) -> Feed {
+        let feed = Feed::Objects(query.clone());
+        if let Err(error) = self.start(feed.clone()) {
+            let failed = Progress::Failed(format!("{error:#}").into());
+            self.latest.edit(|snapshot| snapshot.set_progress(&feed, failed));
+        }
+        feed
+    }
+
+    fn start(&self, feed: Feed) -> Result<()> {
+        let mut feeds = self.feeds.lock();
+        if feeds.contains_key(&feed) {
+            return Ok(());
+        }
+        let tasks = feeds.entry(feed.clone()).or_default();
+        self.latest.edit(|snapshot| snapshot.start(feed.clone()));
+        match &self.source {
+            Source::ApiServer(client) => {
+                tasks.spawn(watch::follow(client.clone(), feed, self.latest.clone()));
+            }
+            Source::Files(manifests) => {
+                let updates = updates(&feed, manifests)?;
+                self.latest.edit(|snapshot| {
+                    updates.into_iter().for_each(|(key, update)| snapshot.apply(key, update));
+                    snapshot.set_progress(&feed, Progress::Synced);
+                });
+            }
+        }
+        Ok(())
+    }
+}
+
+fn updates(feed: &Feed, manifests: &[Manifest]) -> Result<Vec<(Key, Update)>> {
+    let Query { api_version, kind, namespace } = feed.query();
+    let parse = |manifest: &Manifest| -> Result<_> {
+        let name = manifest.metadata("name").context("it has no `metadata.name`")?;
+        let key = Key::new(manifest.namespace(), name);
+        let update = feed.parse(&key, Some(&manifest.object.to_string()));
+        Ok((key, update.map_err(manifest::without_position)?))
+    };
+    manifests
+        .iter()
+        .filter(|it| it.api_version == api_version && it.kind == kind)
+        .filter(|it| namespace.is_none() || it.namespace() == namespace.as_deref())
+        .map(|it| parse(it).with_context(|| format!("{}: reading the {kind}", it.source)))
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SAVED: &str = "
+{apiVersion: v1, kind: Node, metadata: {name: a}, status: {allocatable: {cpu: 4, pods: 10}}}
+---
+{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {nodeName: a, overhead: {cpu: 1}}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: z, namespace: one, managedFields: [{}]}}
+---
+{apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: one-more}}
+";
+
+    fn model(yaml: &str) -> Result<Arc<Model>> {
+        Model::of_manifests(manifest::parse("saved.yaml", yaml.as_bytes()).unwrap())
+    }
+
+    fn config_maps(namespace: Option<&str>) -> Query {
+        Query {
+            api_version: "v1".into(),
+            kind: "ConfigMap".into(),
+            namespace: namespace.map(Into::into),
+        }
+    }
+
+    #[test]
+    fn files_fill_the_model() {
+        let snapshot = model(SAVED).unwrap().snapshot();
+        let node = snapshot.nodes().index_of("a").unwrap();
+        assert_eq!(["cpu", "pods"].map(|name| snapshot.nodes().free(node, name)), [3000, 9]);
+        assert!(snapshot.pod(&Key::new(Some("default"), "web")).is_some());
+    }
+
+    #[test]
+    fn whole_objects_are_kept_only_while_they_are_wanted() {
+        let (model, all, one) =
+            (model(SAVED).unwrap(), config_maps(None), config_maps(Some("one")));
+        assert!(model.snapshot().objects(&all).is_err());
+
+        model.keep_only(&[all.clone(), one.clone()].into());
+        let snapshot = model.snapshot();
+        let expected =
+            r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"z","namespace":"one"}}"#;
+        assert_eq!(snapshot.objects(&all).unwrap().list(None).len(), 2);
+        assert_eq!(snapshot.objects(&all).unwrap().list(Some("one")), [expected.into()]);
+        assert_eq!(snapshot.objects(&one).unwrap().list(None), [expected.into()]);
+
+        model.keep_only(&[one].into());
+        assert!(model.snapshot().objects(&all).is_err());
+    }
+
+    #[test]
+    fn a_bad_object_is_named_with_its_file_and_line() {
+        let error = model(&SAVED.replace("cpu: 1", "cpu: 1K")).err().unwrap();
+        assert_eq!(
+            format!("{error:#}"),
+            "saved.yaml:4: reading the Pod: `1K` is not a quantity; write one like 500m, 2 or 64Mi"
+        );
+    }
+}

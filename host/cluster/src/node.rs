@@ -1,0 +1,43 @@
+//! What the model keeps of a node.
+
+use quarterdeck_formats::Labels;
+use serde::Deserialize;
+
+use crate::Resources;
+use crate::meta::Metadata;
+use crate::resources::Quantities;
+
+/// A node, cut down to what decisions need.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Node {
+    /// Its labels.
+    pub labels: Labels,
+    /// What it offers to pods. `pods` is how many it can run.
+    pub allocatable: Resources,
+}
+
+impl Node {
+    /// Reads a node from its JSON.
+    pub fn parse(json: &str) -> serde_json::Result<Self> {
+        let Object { metadata, status } = serde_json::from_str(json)?;
+        Ok(Self {
+            labels: metadata.labels,
+            // The API server's default, for files that have not been through it.
+            allocatable: status.allocatable.unwrap_or(status.capacity).into(),
+        })
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Object {
+    metadata: Metadata,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    capacity: Quantities,
+    allocatable: Option<Quantities>,
+}

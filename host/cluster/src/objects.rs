@@ -1,0 +1,58 @@
+//! Whole objects, kept only for the kinds that a plugin may read.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use crate::Key;
+
+/// A kind of object to keep whole.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Query {
+    /// As in a manifest.
+    pub api_version: String,
+    /// As in a manifest.
+    pub kind: String,
+    /// The only namespace to keep, if not all.
+    pub namespace: Option<String>,
+}
+
+impl fmt::Display for Query {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{} {}", self.api_version, self.kind)?;
+        self.namespace.iter().try_for_each(|namespace| write!(formatter, " in {namespace}"))
+    }
+}
+
+/// The objects of one [`Query`], each as compact JSON text. Parsed, they would take ten times the
+/// memory.
+#[derive(Debug, Default, Clone)]
+pub struct Objects(pub(crate) imbl::OrdMap<Key, Arc<str>>);
+
+impl Objects {
+    /// One object.
+    pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<Arc<str>> {
+        self.0.get(&Key::new(namespace, name)).cloned()
+    }
+
+    /// The objects of one namespace, or of all, ordered by namespace and name.
+    pub fn list(&self, namespace: Option<&str>) -> Vec<Arc<str>> {
+        self.0
+            .range(Key::new(namespace, "")..)
+            .take_while(|(key, _)| namespace.is_none_or(|namespace| *key.namespace == *namespace))
+            .map(|(_, json)| json.clone())
+            .collect()
+    }
+}
+
+/// An object as plugins see it, whether it came from a list, a watch or a file.
+pub(crate) fn normalise(query: &Query, json: &str) -> serde_json::Result<Arc<str>> {
+    let mut object: Map<String, Value> = serde_json::from_str(json)?;
+    object.insert("apiVersion".into(), query.api_version.as_str().into());
+    object.insert("kind".into(), query.kind.as_str().into());
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+        metadata.remove("managedFields");
+    }
+    Ok(serde_json::to_string(&object)?.into())
+}
