@@ -7,6 +7,10 @@ mod reload;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
+/// As in the daemon, for what is measured in process.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// Measures the real daemon from outside
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask bench")]

@@ -101,7 +101,8 @@ impl Decision {
 
     /// Lets the request through with changes. An empty patch is the same as [`Decision::allow`].
     pub fn patch(patch: &Patch) -> Self {
-        let verdict = if patch.is_empty() { Verdict::Allow } else { Verdict::Patch(patch.to_json()) };
+        let verdict =
+            if patch.is_empty() { Verdict::Allow } else { Verdict::Patch(patch.to_json()) };
         Self { verdict, warnings: Vec::new() }
     }
 

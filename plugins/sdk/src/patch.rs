@@ -45,7 +45,9 @@ impl Patch {
 }
 
 fn pointer(path: &[&str]) -> String {
-    path.iter().flat_map(|key| ["/".to_owned(), key.replace('~', "~0").replace('/', "~1")]).collect()
+    path.iter()
+        .flat_map(|key| ["/".to_owned(), key.replace('~', "~0").replace('/', "~1")])
+        .collect()
 }
 
 #[cfg(test)]

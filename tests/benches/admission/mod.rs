@@ -1,5 +1,6 @@
 //! The baseline Pod Security Standard in Quarterdeck, in OPA and in the API server itself.
 
+mod decision;
 mod pod_creation;
 mod samples;
 mod throughput;
@@ -29,6 +30,7 @@ pub struct Options {
 pub async fn run(options: &Options) -> Result<Report> {
     let title = "Admitting a 2.5 KB pod under the baseline Pod Security Standard";
     let mut report = Report::new(format!("{title}: medians of {} rounds", options.rounds));
+    decision::measure(options, &mut report)?;
     throughput::measure(options, &mut report).await?;
     pod_creation::measure(options, &mut report).await?;
     Ok(report)

@@ -1,0 +1,84 @@
+//! The requests that no plugin sees, so that Quarterdeck can never lock itself or the cluster out.
+//!
+//! Each is here twice: as a test for calls that arrive, and as CEL for the API server, which must
+//! skip the webhook even when the daemon is down.
+
+use quarterdeck_runtime::Match;
+use serde_json::Value;
+
+use super::call::Call;
+use crate::api::FIELD_MANAGER;
+
+/// Leader election and node heartbeats use Leases. The other two groups are how components check
+/// their callers, and how the daemon learns its own name.
+const GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
+const LEASES: (&str, &str) = ("coordination.k8s.io", "leases");
+
+/// Who the daemon is to the API server.
+#[derive(Debug, Clone)]
+pub struct OwnUser(pub String);
+
+impl OwnUser {
+    /// A person's kubeconfig is shared with their kubectl, whose requests must still be checked.
+    fn is_shared(&self) -> bool {
+        !self.0.starts_with("system:serviceaccount:")
+    }
+
+    fn made(&self, call: &Call) -> bool {
+        call.request.user.name == self.0
+            && (!self.is_shared() || call.field_manager.as_deref() == Some(FIELD_MANAGER))
+    }
+
+    fn as_cel(&self) -> String {
+        let user = format!("request.userInfo.username == {}", literal(self.0.as_str()));
+        let marked = format!(
+            "has(request.options) && has(request.options.fieldManager) && request.options.fieldManager == {}",
+            literal(FIELD_MANAGER)
+        );
+        if self.is_shared() { format!("{user} && {marked}") } else { user }
+    }
+}
+
+pub fn is_protected(call: &Call, namespaces: [&str; 2], own_user: Option<&OwnUser>) -> bool {
+    let (group, resource) = (call.request.api_group.as_str(), call.request.resource.as_str());
+    call.namespace().is_some_and(|namespace| namespaces.contains(&namespace))
+        || GROUPS.contains(&group)
+        || (group, resource) == LEASES
+        || own_user.is_some_and(|user| user.made(call))
+}
+
+pub fn is_exempt(call: &Call, matching: &Match) -> bool {
+    let user = &call.request.user;
+    matching.exempt_users.contains(&user.name)
+        || user.groups.iter().any(|group| matching.exempt_groups.contains(group))
+}
+
+/// Named CEL conditions that all hold when a request is neither protected nor exempt. Protected
+/// namespaces are left to the entry's namespace selector.
+pub fn conditions(own_user: &OwnUser, matching: &Match) -> Vec<(&'static str, String)> {
+    let control_plane = format!(
+        "request.resource.group in {} || request.resource.group == {} && request.resource.resource == {}",
+        literal(&GROUPS[..]),
+        literal(LEASES.0),
+        literal(LEASES.1),
+    );
+    let mut exclusions =
+        vec![("not-control-plane", control_plane), ("not-quarterdeck", own_user.as_cel())];
+    if !matching.exempt_users.is_empty() {
+        let users = literal(&matching.exempt_users[..]);
+        exclusions.push(("not-exempt-user", format!("request.userInfo.username in {users}")));
+    }
+    if !matching.exempt_groups.is_empty() {
+        let groups = literal(&matching.exempt_groups[..]);
+        let member = format!(
+            "has(request.userInfo.groups) && request.userInfo.groups.exists(g, g in {groups})"
+        );
+        exclusions.push(("not-exempt-group", member));
+    }
+    exclusions.into_iter().map(|(name, exclusion)| (name, format!("!({exclusion})"))).collect()
+}
+
+/// JSON strings and lists are valid CEL, so a name can never become code.
+fn literal(value: impl Into<Value>) -> String {
+    value.into().to_string()
+}

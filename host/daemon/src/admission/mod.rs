@@ -1,0 +1,15 @@
+//! Admission: whether the API server accepts a request, and with what changes.
+
+mod call;
+mod exempt;
+pub(crate) mod offline;
+mod outcome;
+mod pipeline;
+pub(crate) mod registration;
+mod selection;
+pub(crate) mod webhook;
+mod wire;
+
+pub use pipeline::Admission;
+pub(crate) use registration::Registered;
+pub use webhook::answer;

@@ -1,0 +1,205 @@
+//! Runs the admission plugins on a request, and puts their answers together.
+
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use quarterdeck_cluster::Snapshot;
+use quarterdeck_runtime::wit::admission::Phase;
+use quarterdeck_runtime::{
+    Context, Failure, Interface, Match, Mode, Plugin, PluginSet, Review, Slot, Verdict,
+};
+use tokio::sync::watch;
+
+use super::call::Call;
+use super::exempt::{self, OwnUser};
+use super::outcome::{Outcome, Refusal, Trial};
+use super::registration::{Registered, slug};
+use super::selection;
+use crate::Host;
+use crate::facts::ClusterFacts;
+use crate::host::Answer;
+
+/// Nobody waits for a plugin in monitor mode, so this only bounds its queue.
+const TRIAL_BUDGET: Duration = Duration::from_secs(30);
+
+/// The admission decision.
+pub struct Admission {
+    pub(super) host: Arc<Host>,
+    /// What the API server has been told.
+    pub(crate) registered: watch::Sender<Registered>,
+    pub(super) own_user: OnceLock<OwnUser>,
+}
+
+impl Admission {
+    /// Admission through a host's plugins.
+    pub fn new(host: Arc<Host>) -> Arc<Self> {
+        Arc::new(Self { host, registered: watch::Sender::default(), own_user: OnceLock::new() })
+    }
+
+    /// Runs one phase, leaving the patched object in `call` and the rest in `outcome`.
+    ///
+    /// `entry` is the slug of the webhook entry that the API server called. Without it, every
+    /// matching plugin runs.
+    pub(crate) async fn decide(
+        &self,
+        phase: Phase,
+        entry: Option<&str>,
+        call: &mut Call,
+        budget: Duration,
+        outcome: &mut Outcome,
+    ) {
+        if exempt::is_protected(call, self.host.protected_namespaces(), self.own_user.get()) {
+            return;
+        }
+        let (set, deadline) = (self.host.plugins(), Instant::now() + budget);
+        let only = entry.and_then(|entry| owner(&set, phase, entry));
+        let plugins: Vec<_> = subscribers(&set, phase)
+            .filter(|(plugin, _)| only.is_none_or(|name| name == plugin.name()))
+            .filter(|(_, matching)| selection::addresses(matching, call))
+            .collect();
+
+        let enforcing = plugins.iter().map(|(plugin, _)| *plugin).filter(|it| is_enforcing(it));
+        self.host.await_grants(enforcing, budget / 2).await;
+        // For an entry, the API server has judged the namespace, and its view is the fresher.
+        let by_namespace =
+            only.is_none() && plugins.iter().any(|(_, it)| !it.namespace_selector.is_empty());
+        if by_namespace {
+            self.await_namespace(call, budget / 4).await;
+        }
+        let snapshot = self.host.model.snapshot();
+        let context = Context::new(Arc::new(ClusterFacts(snapshot.clone())), deadline);
+
+        self.refuse_for_broken(&set, phase, only, call, &snapshot, outcome);
+        for (plugin, matching) in plugins {
+            if phase == Phase::Mutate && !outcome.refusals.is_empty() {
+                break;
+            }
+            if !selection::selects_object(matching, call)
+                || (by_namespace && !selection::selects_namespace(matching, call, &snapshot))
+            {
+                continue;
+            }
+            if is_enforcing(plugin) {
+                let answer = self.ask(plugin, call, &snapshot, &context).await;
+                outcome.take(plugin, answer, call);
+            } else {
+                outcome.trials.push(Trial { plugin: plugin.clone(), call: call.clone() });
+            }
+        }
+    }
+
+    /// Asks a plugin in monitor mode. The answer is logged and counted like any other.
+    pub(crate) async fn run_trial(
+        &self,
+        Trial { plugin, call }: &Trial,
+    ) -> Result<Review, Failure> {
+        self.host.await_grants([plugin].into_iter(), TRIAL_BUDGET / 2).await;
+        let snapshot = self.host.model.snapshot();
+        let context =
+            Context::new(Arc::new(ClusterFacts(snapshot.clone())), Instant::now() + TRIAL_BUDGET);
+        self.ask(plugin, call, &snapshot, &context).await
+    }
+
+    async fn ask(
+        &self,
+        plugin: &Arc<Plugin>,
+        call: &Call,
+        snapshot: &Snapshot,
+        context: &Context,
+    ) -> Result<Review, Failure> {
+        let review = plugin.review(context, call.request.clone());
+        let review = self.host.consult(plugin, Interface::Admission, snapshot, review).await?;
+        log(plugin, call, &review.verdict);
+        Ok(review)
+    }
+
+    /// A namespace is often used the moment it is made, before the watch has delivered it.
+    async fn await_namespace(&self, call: &Call, patience: Duration) {
+        let model = &self.host.model;
+        if let Some(name) =
+            call.namespace().filter(|_| model.is_live() && !call.is_for_a_namespace())
+        {
+            let _ =
+                tokio::time::timeout(patience, model.wait_for(|it| it.has_namespace(name))).await;
+        }
+    }
+
+    /// A plugin that has never loaded in this process cannot say what it wants to see, so the
+    /// rules that it last registered stand for it.
+    fn refuse_for_broken(
+        &self,
+        set: &PluginSet,
+        phase: Phase,
+        only: Option<&str>,
+        call: &Call,
+        snapshot: &Snapshot,
+        outcome: &mut Outcome,
+    ) {
+        for (name, slot) in set.switched_on() {
+            let Slot::Broken { config, error } = slot else { continue };
+            let registered = self.registered.borrow();
+            let entry = registered.entry(phase, name);
+            let addressed = match only {
+                Some(only) => only == name,
+                None => entry.is_some_and(|entry| {
+                    selection::addresses(&entry.matching, call)
+                        && config.as_ref().is_none_or(|it| !exempt::is_exempt(call, &it.matching))
+                        && selection::selects_object(&entry.matching, call)
+                        && selection::selects_namespace(&entry.matching, call, snapshot)
+                }),
+            };
+            let fails_closed = entry.is_none_or(|entry| entry.fails_closed)
+                && config.as_ref().is_none_or(|config| config.fails_closed(Interface::Admission));
+            if addressed && fails_closed {
+                outcome.refusals.push(Refusal::Failed(format!("{name}: it did not load: {error}")));
+            }
+        }
+    }
+}
+
+/// The plugin that an entry belongs to. Just after a rename it belongs to none, and the caller
+/// then runs them all, so that the policy holds while the API server catches up.
+fn owner<'a>(set: &'a PluginSet, phase: Phase, entry: &str) -> Option<&'a str> {
+    let (name, slot) = set.slots.iter().find(|(name, _)| slug(name) == entry)?;
+    let in_phase = |plugin: &Arc<Plugin>| plugin.subscription().is_some_and(|it| it.phase == phase);
+    slot.plugin().is_none_or(in_phase).then_some(name)
+}
+
+/// The plugins of one phase, in order, each with the requests that it sees.
+pub(super) fn subscribers(
+    set: &PluginSet,
+    phase: Phase,
+) -> impl Iterator<Item = (&Arc<Plugin>, &Match)> {
+    set.deciding(Interface::Admission).into_iter().filter_map(move |plugin| {
+        let subscription = plugin.subscription().filter(|it| it.phase == phase)?;
+        Some((plugin, &subscription.matching))
+    })
+}
+
+fn is_enforcing(plugin: &Plugin) -> bool {
+    plugin.config().mode == Mode::Enforce
+}
+
+fn log(plugin: &Plugin, call: &Call, verdict: &Verdict) {
+    let (message, reason) = match (verdict, is_enforcing(plugin)) {
+        (Verdict::Deny(reason), true) => ("denied", Some(reason.as_str())),
+        (Verdict::Deny(reason), false) => ("would deny", Some(reason.as_str())),
+        (Verdict::Patch { .. }, false) => ("would patch", None),
+        (Verdict::Patch { .. }, true) | (Verdict::Allow, _) => return,
+    };
+    if plugin.may_log() {
+        let (object, user, dry_run) =
+            (call.to_string(), &call.request.user.name, call.request.dry_run);
+        tracing::info!(plugin = plugin.name(), object, user, dry_run, reason, "{message}");
+    }
+}
+
+impl Answer for Review {
+    fn outcome(&self) -> &'static str {
+        match self.verdict {
+            Verdict::Allow => "allow",
+            Verdict::Patch { .. } => "patch",
+            Verdict::Deny(_) => "deny",
+        }
+    }
+}

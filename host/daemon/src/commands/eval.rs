@@ -1,0 +1,97 @@
+//! `quarterdeck eval`: the daemon's decisions, on files.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail, ensure};
+use quarterdeck_formats::manifest::{self, Manifest};
+use quarterdeck_runtime::{Interface, Slot};
+use serde::Serialize;
+
+use super::{Exit, Format, report, saved_cluster};
+use crate::Host;
+use crate::admission::{self, Admission};
+use crate::config::Config;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Say whether each manifest or AdmissionReview would be admitted, and with what changes.
+    Admission(Args),
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory of plugins.
+    #[arg(long, value_name = "DIR")]
+    plugins: PathBuf,
+    /// The cluster, as saved by `kubectl get -o yaml`. It may be given several times.
+    #[arg(long, value_name = "FILE")]
+    objects: Vec<PathBuf>,
+    /// The daemon's configuration file.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The form of the output.
+    #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
+    output: Format,
+    /// YAML or JSON files; `-` is standard input.
+    #[arg(value_name = "FILE", default_value = "-")]
+    files: Vec<PathBuf>,
+}
+
+pub async fn run(command: Command) -> Result<Exit> {
+    match command {
+        Command::Admission(args) => {
+            let admission = Admission::new(args.host(Interface::Admission)?);
+            args.for_each_input(async |manifest| {
+                let report = admission::offline::evaluate(&admission, manifest).await?;
+                Ok((report.allowed, report))
+            })
+            .await
+        }
+    }
+}
+
+impl Args {
+    fn host(&self, interface: Interface) -> Result<Arc<Host>> {
+        let config = Config::read(self.config.as_deref())?;
+        let plugins = config.loader()?.load_directory(&self.plugins)?;
+        let errors: Vec<_> = plugins.slots.values().filter_map(Slot::error).collect();
+        if !errors.is_empty() {
+            // Going on without them would pass what they might have refused.
+            bail!("loading the plugins in {}: {}", self.plugins.display(), errors.join("; "));
+        }
+        if plugins.deciding(interface).is_empty() {
+            eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
+        }
+        super::warn_of_strays(&plugins);
+        Ok(Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace()))
+    }
+
+    /// Prints a report on each object. A bad file or object is reported, and the rest go on.
+    async fn for_each_input<R: Display + Serialize>(
+        &self,
+        decide: impl AsyncFn(Manifest) -> Result<(bool, R)>,
+    ) -> Result<Exit> {
+        let mut exits = Vec::new();
+        for file in &self.files {
+            let manifests = manifest::read(file).unwrap_or_else(|error| {
+                exits.push(report(error));
+                Vec::new()
+            });
+            for manifest in manifests {
+                exits.push(match decide(manifest).await {
+                    Ok((passed, decision)) => {
+                        self.output.print(&decision)?;
+                        if passed { Exit::Success } else { Exit::Denied }
+                    }
+                    Err(error) => report(error),
+                });
+            }
+        }
+        // Likely a command earlier in the pipe that failed, which must not look like a pass.
+        let names: Vec<_> = self.files.iter().map(|file| file.to_string_lossy()).collect();
+        ensure!(!exits.is_empty(), "{}: there are no objects to decide on", names.join(", "));
+        Ok(exits.into_iter().fold(Exit::Success, Exit::max))
+    }
+}

@@ -1,0 +1,115 @@
+//! The command line.
+
+mod eval;
+mod inspect;
+mod run;
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use quarterdeck_cluster::Model;
+use quarterdeck_formats::manifest;
+use quarterdeck_runtime::PluginSet;
+use serde::Serialize;
+use tracing_subscriber::EnvFilter;
+
+/// A WebAssembly policy plugin host for Kubernetes.
+///
+/// Exit status: 0 for success, 1 when `eval` found a denial, 2 for an error.
+#[derive(Parser)]
+#[command(name = "quarterdeck", version)]
+enum Command {
+    /// Run the cluster daemon.
+    Run(run::Args),
+    /// Make one decision for each input, with no cluster.
+    #[command(subcommand)]
+    Eval(eval::Command),
+    /// Show what a plugin exports and wants, or why it will not load.
+    Inspect(inspect::InspectArgs),
+    /// Do the same as `inspect` for every plugin in a directory.
+    Check(inspect::CheckArgs),
+}
+
+/// How a command ended. The worst wins.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Exit {
+    Success,
+    Denied,
+    Error,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
+enum Format {
+    /// For people.
+    #[default]
+    Text,
+    /// One JSON object a line.
+    Json,
+}
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> ExitCode {
+    let command = Command::parse();
+    match &command {
+        Command::Run(args) => start_logging(args.log_format, "info"),
+        // These print their own findings, so the log has only what plugins write.
+        _ => start_logging(Format::Text, "error,quarterdeck_runtime=info"),
+    }
+    ExitCode::from(execute(command).unwrap_or_else(report) as u8)
+}
+
+fn execute(command: Command) -> Result<Exit> {
+    let runtime = || tokio::runtime::Runtime::new().context("starting the async runtime");
+    match command {
+        Command::Run(args) => runtime()?.block_on(run::run(args)),
+        Command::Eval(command) => runtime()?.block_on(eval::run(command)),
+        Command::Inspect(args) => inspect::inspect(&args),
+        Command::Check(args) => inspect::check(&args),
+    }
+}
+
+fn report(error: anyhow::Error) -> Exit {
+    // Whoever closed the pipe, as `head` does, has read enough.
+    if error.downcast_ref().is_none_or(|it: &io::Error| it.kind() != io::ErrorKind::BrokenPipe) {
+        let _ = writeln!(io::stderr(), "error: {error:#}");
+    }
+    Exit::Error
+}
+
+fn start_logging(format: Format, default_filter: &str) {
+    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| default_filter.into());
+    let logger = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_target(false)
+        .with_writer(io::stderr);
+    match format {
+        Format::Text => logger.with_ansi(io::stderr().is_terminal()).init(),
+        Format::Json => logger.json().flatten_event(true).init(),
+    }
+}
+
+impl Format {
+    fn print(self, item: &(impl Display + Serialize)) -> Result<()> {
+        let text = match self {
+            Self::Text => item.to_string(),
+            Self::Json => serde_json::to_string(item)? + "\n",
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+fn saved_cluster(files: &[PathBuf]) -> Result<Arc<Model>> {
+    let manifests = files.iter().map(|file| manifest::read(file)).collect::<Result<Vec<_>>>()?;
+    Model::of_manifests(manifests.into_iter().flatten().collect())
+}
+
+fn warn_of_strays(plugins: &PluginSet) {
+    for file in &plugins.strays {
+        eprintln!("warning: {file} has no .wasm beside it, and is ignored");
+    }
+}

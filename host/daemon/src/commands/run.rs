@@ -1,0 +1,121 @@
+//! `quarterdeck run`: wires the cluster daemon together.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use quarterdeck_cluster::Model;
+use quarterdeck_runtime::Registry;
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::{Exit, Format, saved_cluster};
+use crate::admission::registration::Registrar;
+use crate::admission::{Admission, webhook};
+use crate::config::Config;
+use crate::server::admin::Admin;
+use crate::server::certificate::Certificate;
+use crate::server::https;
+use crate::{Host, api};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The directory of plugins. Changes to it take effect at once.
+    #[arg(long, value_name = "DIR")]
+    plugins: PathBuf,
+    /// The cluster to serve. The default is as for kubectl, or else the pod's own cluster.
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Serve saved objects instead of a cluster, as from `kubectl get -o yaml`.
+    #[arg(long, value_name = "FILE", num_args = 1.., conflicts_with_all = ["kubeconfig", "create_webhooks"])]
+    objects: Vec<PathBuf>,
+    /// The daemon's configuration file.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to serve HTTPS.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443")]
+    listen: String,
+    /// Where to serve /healthz, /readyz, /metrics, /plugins and /ca.crt over HTTP.
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
+    admin_listen: String,
+    /// Create the webhook configurations at start-up if they do not exist.
+    #[arg(long)]
+    create_webhooks: bool,
+    /// The form of the log, which goes to standard error. RUST_LOG sets its level.
+    #[arg(long, value_name = "FORMAT", value_enum, default_value_t)]
+    pub(super) log_format: Format,
+}
+
+pub async fn run(args: Args) -> Result<Exit> {
+    let shutdown = shutdown_signal()?;
+    let mut config = Config::read(args.config.as_deref())?;
+    config.webhooks.create |= args.create_webhooks;
+
+    let (client, model) = if args.objects.is_empty() {
+        let client = api::connect(args.kubeconfig.as_deref()).await?;
+        (Some(client.clone()), Model::watching(client)?)
+    } else {
+        (None, saved_cluster(&args.objects)?)
+    };
+    // This blocks only the main thread, so the model is listed while plugins compile.
+    let registry = Registry::follow(&args.plugins, config.loader()?)?;
+    let host = Host::new(registry.subscribe(), model, config.namespace());
+    tokio::spawn(host.clone().follow_grants());
+    let admission = Admission::new(host.clone());
+
+    let (listener, address) = bind("--listen", &args.listen).await?;
+    let (admin_listener, admin_address) = bind("--admin-listen", &args.admin_listen).await?;
+    let certificate = match &config.tls {
+        Some(files) => {
+            let certificate = Certificate::from_files(files)?;
+            tokio::spawn(certificate.clone().follow(files.clone()));
+            certificate
+        }
+        None => Certificate::generate(&config.webhooks, address)?,
+    };
+    let ca_bundle = certificate.ca_bundle.subscribe();
+    let admin = Admin::new(host.clone(), admission.clone(), ca_bundle.clone(), shutdown.clone());
+    tokio::spawn(axum::serve(admin_listener, admin.clone().routes()).into_future());
+    tracing::info!(webhook = %address, admin = %admin_address, "listening");
+
+    if let Some(client) = client {
+        let mut registrar = Registrar::new(
+            client,
+            admission.clone(),
+            registry.clone(),
+            &config.webhooks,
+            address,
+            ca_bundle,
+        )?;
+        shutdown.run_until_cancelled(registrar.catch_up()).await;
+        tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
+    }
+    admin.set_serving();
+    https::serve(listener, certificate, webhook::routes(admission), shutdown).await;
+    tracing::info!("stopped");
+    Ok(Exit::Success)
+}
+
+async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
+    // `:8443` is how Kubernetes' own components say "every address".
+    let address =
+        address.strip_prefix(':').map_or(address.into(), |port| format!("0.0.0.0:{port}"));
+    let listener =
+        TcpListener::bind(&address).await.with_context(|| format!("binding {flag} {address}"))?;
+    let address = listener.local_addr()?;
+    Ok((listener, address))
+}
+
+fn shutdown_signal() -> Result<CancellationToken> {
+    let shutdown = CancellationToken::new();
+    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+        let (mut signal, shutdown) = (signal(kind).context("handling signals")?, shutdown.clone());
+        tokio::spawn(async move {
+            signal.recv().await;
+            tracing::info!("shutting down");
+            shutdown.cancel();
+        });
+    }
+    Ok(shutdown)
+}

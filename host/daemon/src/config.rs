@@ -1,0 +1,125 @@
+//! The daemon's configuration file.
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use quarterdeck_formats::config::{self, or_default};
+use quarterdeck_formats::{file, is_subdomain};
+use quarterdeck_runtime::{Loader, Mode, Sandbox};
+use serde::Deserialize;
+
+const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    namespace: Option<String>,
+    unconfigured_plugins: Mode,
+    cache_dir: Option<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
+    pub webhooks: Webhooks,
+    pub tls: Option<TlsFiles>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Webhooks {
+    /// Of both webhook configurations.
+    pub name: String,
+    pub create: bool,
+    pub url: Option<String>,
+    pub service: Option<Service>,
+}
+
+impl Default for Webhooks {
+    fn default() -> Self {
+        Self { name: "quarterdeck".into(), create: false, url: None, service: None }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Service {
+    pub namespace: String,
+    pub name: String,
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct TlsFiles {
+    pub cert_file: PathBuf,
+    pub key_file: PathBuf,
+    pub ca_file: Option<PathBuf>,
+}
+
+impl Config {
+    /// The defaults when there is no file.
+    pub fn read(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path else { return Ok(Self::default()) };
+        file::read(path, config::MAX_SIZE)
+            .and_then(|bytes| Self::parse(&bytes))
+            .with_context(|| path.display().to_string())
+    }
+
+    fn parse(bytes: &[u8]) -> Result<Self> {
+        let config: Self = config::parse(bytes)?;
+        let Webhooks { name, url, service, .. } = &config.webhooks;
+        ensure!(url.is_none() || service.is_none(), "give `webhooks.url` or `.service`, not both");
+        ensure!(
+            url.as_ref()
+                .is_none_or(|url| url.starts_with("https://") && !url.contains(['?', '#', '@'])),
+            "`webhooks.url` must be a plain https:// URL"
+        );
+        ensure!(is_subdomain(name), "`webhooks.name` must be a lower-case DNS name");
+        ensure!(
+            config.namespace.as_deref().is_none_or(|it| is_subdomain(it) && it.len() <= 63),
+            "`namespace` is not the name of a namespace"
+        );
+        Ok(config)
+    }
+
+    /// The namespace that the daemon's own pods are in.
+    pub fn namespace(&self) -> String {
+        let of_pod = || Some(std::fs::read_to_string(POD_NAMESPACE_FILE).ok()?.trim().to_owned());
+        self.namespace.clone().or_else(of_pod).unwrap_or_else(|| "quarterdeck".into())
+    }
+
+    pub fn sandbox(&self) -> Result<std::sync::Arc<Sandbox>> {
+        Sandbox::new(self.cache_dir().as_deref())
+    }
+
+    pub fn loader(&self) -> Result<Loader> {
+        Ok(Loader::new(self.sandbox()?, self.unconfigured_plugins))
+    }
+
+    fn cache_dir(&self) -> Option<PathBuf> {
+        let variable = |name| env::var_os(name).filter(|it| !it.is_empty()).map(PathBuf::from);
+        let user_cache =
+            || variable("XDG_CACHE_HOME").or_else(|| Some(env::home_dir()?.join(".cache")));
+        self.cache_dir
+            .clone()
+            .or_else(|| variable("QUARTERDECK_CACHE_DIR"))
+            .or_else(|| Some(user_cache()?.join("quarterdeck/compiled")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mistakes_are_named() {
+        let cases = [
+            ("webhook: {}", "line 1: unknown key `webhook`; did you mean `webhooks`?"),
+            ("webhooks: {url: 'http://a'}", "`webhooks.url` must be a plain https:// URL"),
+            ("webhooks: {url: 'https://a', service: {namespace: a, name: b}}", "not both"),
+            ("tls: {certFile: a}", "keyFile"),
+        ];
+        for (yaml, expected) in cases {
+            let error = Config::parse(yaml.as_bytes()).unwrap_err().to_string();
+            assert!(error.contains(expected), "{yaml}: {error}");
+        }
+    }
+}

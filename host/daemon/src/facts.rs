@@ -1,0 +1,39 @@
+//! Lets plugins read a snapshot of the cluster.
+
+use std::sync::Arc;
+
+use quarterdeck_cluster::{Query, Snapshot};
+use quarterdeck_runtime::{Facts, Grant, Plugin};
+
+/// The facts that every decision has.
+pub struct ClusterFacts(pub Arc<Snapshot>);
+
+impl Facts for ClusterFacts {
+    fn object(
+        &self,
+        grant: &Grant,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Arc<str>>, String> {
+        Ok(self.0.objects(&query(grant))?.get(namespace, name))
+    }
+
+    fn objects(&self, grant: &Grant, namespace: Option<&str>) -> Result<Vec<Arc<str>>, String> {
+        Ok(self.0.objects(&query(grant))?.list(namespace))
+    }
+}
+
+/// What the model must keep for a plugin.
+pub fn queries(plugin: &Plugin) -> impl Iterator<Item = Query> {
+    plugin.config().grants.iter().map(query)
+}
+
+/// Why one of a plugin's grants cannot be served, if so.
+pub fn grant_error(plugin: &Plugin, snapshot: &Snapshot) -> Option<String> {
+    queries(plugin).find_map(|query| snapshot.objects(&query).err())
+}
+
+fn query(grant: &Grant) -> Query {
+    let Grant { api_version, kind, namespace } = grant.clone();
+    Query { api_version, kind, namespace }
+}

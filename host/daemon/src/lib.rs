@@ -1,0 +1,18 @@
+//! The Quarterdeck daemon and its commands.
+//!
+//! Each decision has a folder, which keeps apart its transport, the gathering of its facts and
+//! the acting on it. The daemon and the offline commands run the same decision code over the same
+//! [`Host`]; only the source of objects differs. This library exists for the binary and the
+//! benchmarks, and promises no stable API.
+
+pub mod admission;
+mod api;
+pub mod commands;
+mod config;
+mod facts;
+mod host;
+mod metrics;
+mod server;
+mod status;
+
+pub use host::Host;

@@ -1,0 +1,5 @@
+//! The daemon's two listening sockets.
+
+pub mod admin;
+pub mod certificate;
+pub mod https;

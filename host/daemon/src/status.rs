@@ -1,0 +1,141 @@
+//! What `/plugins`, `inspect` and `check` say about plugins.
+
+use std::fmt;
+
+use quarterdeck_runtime::wit::admission::Phase;
+use quarterdeck_runtime::wit::plugin::Description;
+use quarterdeck_runtime::{Grant, Interface, Match, Mode, Module, PluginSet, Slot};
+use serde::Serialize;
+
+use crate::admission::Registered;
+use crate::{Host, facts};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Status {
+    pub generation: u64,
+    pub directory_error: Option<String>,
+    pub registration_error: Option<String>,
+    pub stray_files: Vec<String>,
+    pub plugins: Vec<PluginStatus>,
+}
+
+#[derive(Default, Serialize)]
+pub struct PluginStatus {
+    pub name: String,
+    pub state: &'static str,
+    digest: Option<String>,
+    version: Option<String>,
+    summary: Option<String>,
+    mode: Option<Mode>,
+    interfaces: Vec<Interface>,
+    reads: Vec<String>,
+    grants: Vec<Grant>,
+    admission: Option<AdmissionStatus>,
+    /// Whether the API server's entry for it is up to date.
+    registered: bool,
+    pub error: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct AdmissionStatus {
+    phase: &'static str,
+    fails_closed: bool,
+    #[serde(rename = "match")]
+    matching: Match,
+}
+
+impl Status {
+    pub fn of_files(set: &PluginSet) -> Self {
+        let plugins = set.slots.iter().map(|(name, slot)| PluginStatus::new(set, name, slot));
+        Self {
+            generation: set.generation,
+            directory_error: set.directory_error.clone(),
+            registration_error: None,
+            stray_files: set.strays.clone(),
+            plugins: plugins.collect(),
+        }
+    }
+
+    /// Read from the very set that decisions use, so it never runs ahead of them.
+    pub fn of_daemon(host: &Host, registered: &Registered) -> Self {
+        let (set, snapshot) = (host.plugins(), host.model.snapshot());
+        let mut status = Self::of_files(&set);
+        status.registration_error = registered.error.clone();
+        for (shown, slot) in status.plugins.iter_mut().zip(set.slots.values()) {
+            shown.registered =
+                registered.generation == Some(set.generation) && registered.has(&shown.name);
+            let deciding = slot.plugin().filter(|_| !set.is_off(&shown.name));
+            let grant_error = deciding.and_then(|plugin| facts::grant_error(plugin, &snapshot));
+            shown.error = shown.error.take().or(grant_error);
+        }
+        status
+    }
+}
+
+impl PluginStatus {
+    fn new(set: &PluginSet, name: &str, slot: &Slot) -> Self {
+        let state = match slot {
+            _ if set.is_off(name) => "off",
+            Slot::Serving(_) => "serving",
+            Slot::Stale { .. } => "stale",
+            Slot::Broken { .. } => "broken",
+        };
+        let error = slot.error().map(String::from);
+        let mut status = Self { name: name.into(), state, error, ..Self::default() };
+        if let Some(plugin) = slot.plugin() {
+            status.describe(plugin.module(), plugin.description());
+            status.mode = Some(plugin.config().mode);
+            status.grants = plugin.config().grants.clone();
+            status.admission = plugin.subscription().map(|subscription| AdmissionStatus {
+                phase: if subscription.phase == Phase::Mutate { "mutate" } else { "validate" },
+                fails_closed: plugin.config().fails_closed(Interface::Admission),
+                matching: subscription.matching.clone(),
+            });
+        }
+        status
+    }
+
+    /// Adds what is known from the `.wasm` alone.
+    pub fn describe(&mut self, module: &Module, description: &Description) {
+        self.digest = Some(module.digest().into());
+        self.interfaces = module.interfaces();
+        self.version = Some(description.version.clone());
+        self.summary = Some(description.summary.clone());
+        self.reads =
+            description.reads.iter().map(|it| format!("{} {}", it.api_version, it.kind)).collect();
+    }
+}
+
+impl fmt::Display for PluginStatus {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let verdict = if self.error.is_some() { "will not load" } else { "ok" };
+        writeln!(formatter, "{}: {verdict}", self.name)?;
+        let mut row = |label: &str, value: &str| match value {
+            "" => Ok(()),
+            _ => writeln!(
+                formatter,
+                "  {label:<10} {}",
+                quarterdeck_formats::text::one_line(value, 5000)
+            ),
+        };
+        row("error", self.error.as_deref().unwrap_or_default())?;
+        row("summary", self.summary.as_deref().unwrap_or_default())?;
+        row("version", self.version.as_deref().unwrap_or_default())?;
+        row("digest", self.digest.as_deref().unwrap_or_default())?;
+        row("exports", &self.interfaces.iter().map(|it| it.name()).collect::<Vec<_>>().join(", "))?;
+        row("reads", &self.reads.join(", "))?;
+        row("mode", self.mode.map_or("", Mode::name))?;
+        let Some(AdmissionStatus { phase, fails_closed, matching }) = &self.admission else {
+            return Ok(());
+        };
+        row("on failure", if *fails_closed { "deny" } else { "ignore" })?;
+        matching.rules.iter().try_for_each(|rule| row(&format!("{phase}s"), &rule.to_string()))?;
+        let narrowing = Match { rules: Vec::new(), ..matching.clone() };
+        if narrowing != Match::default() {
+            row("only", &serde_json::to_string(&narrowing).unwrap_or_default())?;
+        }
+        Ok(())
+    }
+}

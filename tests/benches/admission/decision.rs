@@ -1,0 +1,141 @@
+//! One decision in process, against the least that Wasmtime could take, timed by criterion.
+
+use std::hint::black_box;
+use std::path::Path;
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use criterion::{Bencher, Criterion};
+use quarterdeck::Host;
+use quarterdeck::admission::{Admission, answer};
+use quarterdeck_cluster::Model;
+use quarterdeck_runtime::wit::admission::Phase;
+use quarterdeck_runtime::{Loader, Mode, Sandbox};
+use quarterdeck_sdk::admission::Request;
+use quarterdeck_testbed::figures::{Report, median};
+use quarterdeck_testbed::{PluginDir, Scratch, objects, stock_plugin};
+use serde_json::Value;
+use wasmtime::component::{Component, Linker};
+use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, Store};
+
+use super::{Options, PLUGIN};
+
+type Routine = Box<dyn FnMut(&mut Bencher)>;
+
+pub fn measure(options: &Options, report: &mut Report) -> Result<()> {
+    // The decision needs a runtime of its own, which cannot start inside the caller's.
+    let rounds = thread::scope(|scope| scope.spawn(|| time_rounds(options.rounds)).join());
+    let rounds = rounds.map_err(|_| anyhow!("a timed call went wrong"))??;
+
+    report.add(
+        "decision_us",
+        "Whole decision, review in to reply out, µs",
+        median(&rounds, |it| it[0]),
+    );
+    report.add(
+        "bare_call_us",
+        "Bare instance that parses the pod, µs",
+        median(&rounds, |it| it[1]),
+    );
+    report.add("bare_scan_us", "Bare instance that only scans it, µs", median(&rounds, |it| it[2]));
+    report.add(
+        "native_policy_us",
+        "The same policy compiled natively, µs",
+        median(&rounds, |it| it[3]),
+    );
+    let ratio = median(&rounds, |it| it[0] / it[1]);
+    report.add("decision_over_bare_call", "Decision over bare call", ratio).at_most(3.0);
+    Ok(())
+}
+
+fn time_rounds(rounds: u32) -> Result<Vec<Vec<f64>>> {
+    let pod = objects::typical_pod();
+    let mut routines = [
+        ("decision", decision(&pod)?),
+        ("bare_call", bare("parse", &pod)?),
+        ("bare_scan", bare("scan", &pod)?),
+        ("native", native(&pod)),
+    ];
+    let round =
+        |_| routines.iter_mut().map(|(name, routine)| microseconds(name, routine)).collect();
+    (0..rounds).map(round).collect()
+}
+
+fn microseconds(name: &str, routine: &mut Routine) -> Result<f64> {
+    let output = Scratch::new()?;
+    Criterion::default()
+        .output_directory(output.path())
+        .warm_up_time(Duration::from_millis(300))
+        .measurement_time(Duration::from_secs(1))
+        .nresamples(2000)
+        .bench_function(name, routine);
+    let estimates = fs::read(output.path().join(name).join("new/estimates.json"))?;
+    let nanos = serde_json::from_slice::<Value>(&estimates)?["median"]["point_estimate"].as_f64();
+    Ok(nanos.context("criterion gave no median")? / 1000.0)
+}
+
+/// All that the webhook does between the HTTP layer and itself, on a runtime like the daemon's:
+/// reading the review, matching, the trip to the pool, the guest, metrics and the reply.
+fn decision(pod: &Value) -> Result<Routine> {
+    let plugins = PluginDir::new()?;
+    plugins.install(PLUGIN)?;
+    let set = Loader::new(Sandbox::new(None)?, Mode::Enforce).load_directory(plugins.path())?;
+    let admission =
+        Admission::new(Host::fixed(set, Model::of_manifests(Vec::new())?, "quarterdeck".into()));
+    let runtime = tokio::runtime::Runtime::new()?;
+    let decide = async move |review: &[u8]| {
+        answer(&admission, Phase::Validate, Some(PLUGIN), review, Duration::from_secs(10)).await
+    };
+    for (pod, allowed) in [(pod, true), (&objects::privileged_pod("bad"), false)] {
+        let reply = runtime.block_on(decide(objects::pod_review(pod).to_string().as_bytes()))?;
+        ensure!(serde_json::from_slice::<Value>(&reply)?["response"]["allowed"] == allowed);
+    }
+    let review = objects::pod_review(pod).to_string();
+    Ok(Box::new(move |bencher| {
+        bencher.iter_custom(|count| {
+            let (decide, review) = (decide.clone(), review.clone());
+            let task = runtime.spawn(async move {
+                let start = Instant::now();
+                for _ in 0..count {
+                    black_box(decide(review.as_bytes()).await.unwrap());
+                }
+                start.elapsed()
+            });
+            runtime.block_on(task).unwrap()
+        });
+    }))
+}
+
+/// A pooled instance with no limits, no imports and no other thread.
+fn bare(function: &str, pod: &Value) -> Result<Routine> {
+    let mut slots = PoolingAllocationConfig::new();
+    slots
+        .linear_memory_keep_resident(2 << 20)
+        .table_keep_resident(1 << 20)
+        .pagemap_scan(Enabled::Auto);
+    let engine = Engine::new(Config::new().allocation_strategy(slots))?;
+    let component = Component::new(&engine, as_component(&stock_plugin("parse-only")?)?)?;
+    let export = component.get_export_index(None, function).context("finding the export")?;
+    let linked = Linker::new(&engine).instantiate_pre(&component)?;
+    let pod = pod.to_string();
+    Ok(Box::new(move |bencher| {
+        bencher.iter(|| {
+            let mut store = Store::new(&engine, ());
+            let instance = linked.instantiate(&mut store).unwrap();
+            let parse = instance.get_typed_func::<(&str,), (bool,)>(&mut store, export).unwrap();
+            assert_eq!(parse.call(&mut store, (&pod,)).unwrap(), (true,));
+        });
+    }))
+}
+
+fn as_component(module: &Path) -> Result<Vec<u8>> {
+    wit_component::ComponentEncoder::default().module(&fs::read(module)?)?.encode()
+}
+
+fn native(pod: &Value) -> Routine {
+    let (request, settings) = (Request::create("pods", pod), pod_security::Settings::default());
+    Box::new(move |bencher| {
+        bencher.iter(|| pod_security::review(black_box(&request), &settings).unwrap())
+    })
+}
