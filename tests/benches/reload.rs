@@ -99,7 +99,7 @@ impl Swapper {
         let mut series = Series::default();
         for version in versions {
             series.swaps_ms.push(milliseconds(self.swap_to(version).await?));
-            series.resident_mb.push(resident_mb(self.daemon.id())?);
+            series.resident_mb.push(self.daemon.resident_megabytes()?);
         }
         Ok(series)
     }
@@ -158,11 +158,4 @@ impl Series {
         report.add(&key("rss_mb_early"), &row("resident in the first fifth, MB"), early);
         report.add(&key("rss_mb_late"), &row("resident in the last fifth, MB"), late);
     }
-}
-
-fn resident_mb(process: u32) -> Result<f64> {
-    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-    let kibibytes = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
-    Ok(kibibytes.context("reading the daemon's resident memory")? * 1024.0 / 1e6)
 }

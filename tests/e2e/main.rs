@@ -2,7 +2,11 @@
 //!
 //! They share one binary, so that it is linked once and control planes are bounded across them.
 
+mod admission;
+mod commands;
 mod demo;
+mod model;
 mod pod_defaults;
 mod pod_security;
+mod probe;
 mod testbed;

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::time::Duration;
 
+use anyhow::{Context, Result};
 use serde_json::{Map, Value};
 
 /// The least sample that `percent` of the samples do not exceed; NaN if there are none.
@@ -21,6 +22,14 @@ pub fn median<T>(rounds: &[T], measure: impl Fn(&T) -> f64) -> f64 {
 /// A duration in milliseconds.
 pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
+}
+
+/// The resident memory of a process.
+pub fn resident_megabytes(process: u32) -> Result<f64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let kibibytes = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
+    Ok(kibibytes.context("reading resident memory")? * 1024.0 / 1e6)
 }
 
 /// A benchmark's result. It displays as a table for people, then one line of JSON.

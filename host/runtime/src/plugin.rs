@@ -29,7 +29,7 @@ pub struct Plugin {
     description: Description,
     subscription: Option<Subscription>,
     identity: Arc<Identity>,
-    lane: Lane,
+    lane: Arc<Lane>,
     output_lines: Throttle,
     decision_lines: Throttle,
 }

@@ -43,6 +43,8 @@
 //! Build it as a `cdylib` for `wasm32-unknown-unknown`. The host loads the module as it is.
 
 pub mod admission;
+#[cfg(any(target_arch = "wasm32", test))]
+mod arena;
 #[doc(hidden)]
 pub mod bindings;
 pub mod cluster;

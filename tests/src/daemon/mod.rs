@@ -74,6 +74,16 @@ impl Daemon {
         self.process.id()
     }
 
+    /// Its resident memory.
+    pub fn resident_megabytes(&self) -> Result<f64> {
+        crate::figures::resident_megabytes(self.id())
+    }
+
+    /// Sends it a signal.
+    pub fn signal(&mut self, signal: Signal) -> Result<()> {
+        self.process.signal(signal)
+    }
+
     /// The admin port.
     pub fn admin(&self) -> Endpoint {
         Endpoint::plain(self.launcher.admin)

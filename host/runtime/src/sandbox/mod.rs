@@ -56,7 +56,7 @@ impl Sandbox {
     }
 
     /// A queue of its own for one plugin.
-    pub(crate) fn lane(&self) -> Lane {
+    pub(crate) fn lane(&self) -> Arc<Lane> {
         self.pool.lane()
     }
 }

@@ -1,10 +1,15 @@
 //! The one bounded pool that runs guests, away from the async runtime's threads.
 
+use std::collections::VecDeque;
 use std::num::NonZero;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Instant;
 
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout_at;
 
 use crate::Failure;
 
@@ -31,83 +36,161 @@ impl Pool {
         self.lane_width * LANES
     }
 
-    pub fn lane(&self) -> Lane {
-        Lane {
-            queue: Semaphore::new(MAX_WAITING),
-            turns: Arc::new(Semaphore::new(self.lane_width)),
+    pub fn lane(&self) -> Arc<Lane> {
+        Arc::new(Lane {
+            queue: Mutex::default(),
+            width: self.lane_width,
             places: self.places.clone(),
-        }
+        })
     }
 }
 
 /// One plugin's way into the pool. However many of its calls wait, it holds only a few places.
 pub(crate) struct Lane {
-    queue: Semaphore,
-    turns: Arc<Semaphore>,
+    queue: Mutex<Queue>,
+    width: usize,
     places: Arc<Semaphore>,
 }
 
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    /// Tasks that are working through the jobs, or waiting for a place to do so.
+    runners: usize,
+}
+
+/// Whether a job has a thread at once.
+enum Start {
+    Now,
+    Later,
+}
+
 impl Lane {
-    /// Runs `job` on a blocking thread, if a place is free before the deadline.
+    /// Runs `job` on a blocking thread, and waits for it until the deadline.
     pub async fn run<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         deadline: Instant,
         job: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let place = tokio::time::timeout_at(deadline.into(), self.wait_for_place())
-            .await
-            .map_err(|_| Failure::Deadline)?
-            .ok_or(Failure::Overloaded)?;
-        // The job owns the place, so that it stays taken even if the caller goes away.
-        let job = move || {
-            let _place = place;
-            job()
+        let (sender, result) = oneshot::channel();
+        let job = Box::new(move || {
+            // A panic in the host must cost one call, not the runner and so the whole lane.
+            if !sender.is_closed()
+                && let Ok(value) = panic::catch_unwind(AssertUnwindSafe(job))
+            {
+                let _ = sender.send(value);
+            }
+        });
+        let result = match self.submit(job)? {
+            // A running guest stops at the deadline by itself, and a timer would cost a wake-up.
+            Start::Now => result.await,
+            Start::Later => {
+                timeout_at(deadline.into(), result).await.map_err(|_| Failure::Deadline)?
+            }
         };
-        tokio::task::spawn_blocking(job)
-            .await
-            .map_err(|error| Failure::Unavailable(format!("the host could not run it: {error}")))
+        result.map_err(|_| Failure::Unavailable("the host could not run it".into()))
     }
 
-    async fn wait_for_place(&self) -> Option<[OwnedSemaphorePermit; 2]> {
-        let _waiting = self.queue.try_acquire().ok()?;
-        let turn = self.turns.clone().acquire_owned().await.ok()?;
-        Some([turn, self.places.clone().acquire_owned().await.ok()?])
+    fn submit(self: &Arc<Self>, job: Box<dyn FnOnce() + Send>) -> Result<Start, Failure> {
+        let mut queue = self.queue.lock();
+        if queue.jobs.len() >= MAX_WAITING {
+            return Err(Failure::Overloaded);
+        }
+        queue.jobs.push_back(job);
+        if queue.runners == self.width {
+            return Ok(Start::Later);
+        }
+        queue.runners += 1;
+        let is_first = queue.jobs.len() == 1;
+        drop(queue);
+        let start = self.clone().start_runner();
+        Ok(if is_first { start } else { Start::Later })
+    }
+
+    fn start_runner(self: Arc<Self>) -> Start {
+        let (places, run) = (self.places.clone(), |place| spawn_blocking(|| self.work(place)));
+        if let Ok(place) = places.clone().try_acquire_owned() {
+            run(place);
+            return Start::Now;
+        }
+        tokio::spawn(async { places.acquire_owned().await.map(run).is_ok() });
+        Start::Later
+    }
+
+    /// Takes one job after another, since waking a thread costs as much as a small decision.
+    fn work(self: Arc<Self>, _place: OwnedSemaphorePermit) {
+        while let Some(job) = self.next_job() {
+            job();
+            if self.places.available_permits() == 0 {
+                // Another plugin may be waiting for the place, so go to the back of the line.
+                self.start_runner();
+                return;
+            }
+        }
+    }
+
+    fn next_job(&self) -> Option<Box<dyn FnOnce() + Send>> {
+        let mut queue = self.queue.lock();
+        let job = queue.jobs.pop_front();
+        queue.runners -= usize::from(job.is_none());
+        job
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::sync::RwLock;
+    use std::sync::mpsc;
     use std::time::Duration;
 
     use tokio::task::JoinSet;
 
     use super::*;
 
-    #[tokio::test]
-    #[allow(clippy::await_holding_lock, reason = "the lock is what keeps the jobs stuck")]
-    async fn a_stuck_plugin_sheds_its_own_calls_and_delays_nobody_else() {
-        let pool = Pool::for_this_machine();
-        let (stuck, gate) = (Arc::new(pool.lane()), Arc::new(RwLock::new(())));
-        let closed = gate.write().unwrap();
-        let later = Instant::now() + Duration::from_secs(600);
-        let mut calls = JoinSet::new();
-        for _ in 0..=pool.lane_width + MAX_WAITING {
-            let (stuck, gate) = (stuck.clone(), gate.clone());
-            calls.spawn(async move { stuck.run(later, move || drop(gate.read())).await });
-        }
+    fn later() -> Instant {
+        Instant::now() + Duration::from_secs(600)
+    }
 
-        assert_eq!(calls.join_next().await.unwrap().unwrap(), Err(Failure::Overloaded));
-        assert_eq!(pool.lane().run(later, || "answered").await, Ok("answered"));
-
-        drop(closed);
-        assert!(calls.join_all().await.iter().all(Result::is_ok));
+    /// Queues a job that runs until the sender is dropped.
+    fn stall(lane: &Arc<Lane>) -> Result<mpsc::Sender<()>, Failure> {
+        let (sender, receiver) = mpsc::channel();
+        lane.submit(Box::new(move || while receiver.recv().is_ok() {})).map(|_| sender)
     }
 
     #[tokio::test]
-    async fn waiting_for_a_place_ends_at_the_deadline() {
-        let lane = Pool::for_this_machine().lane();
-        lane.turns.forget_permits(usize::MAX);
+    async fn a_stuck_plugin_sheds_its_own_calls_and_delays_nobody_else() {
+        let pool = Pool::for_this_machine();
+        let stuck = pool.lane();
+        let stalled: Vec<_> = std::iter::from_fn(|| stall(&stuck).ok()).collect();
+
+        assert!((MAX_WAITING..=MAX_WAITING + pool.lane_width).contains(&stalled.len()));
+        assert_eq!(pool.lane().run(later(), || "answered").await, Ok("answered"));
+    }
+
+    #[tokio::test]
+    async fn plugins_take_turns_when_there_are_too_few_places() {
+        let pool = Pool { places: Arc::new(Semaphore::new(1)), lane_width: 1 };
+        let (busy, other) = (pool.lane(), pool.lane());
+        let [first, _second] = [(); 2].map(|()| stall(&busy).unwrap());
+        let mut waiting = JoinSet::new();
+        waiting.spawn(async move { other.run(later(), || "answered").await });
+        for _ in 0..3 {
+            tokio::task::yield_now().await;
+        }
+
+        drop(first);
+        assert_eq!(waiting.join_all().await, [Ok("answered")]);
+    }
+
+    #[tokio::test]
+    async fn waiting_ends_at_the_deadline() {
+        let lane = Pool { places: Arc::new(Semaphore::new(0)), lane_width: 1 }.lane();
         assert_eq!(lane.run(Instant::now(), || ()).await, Err(Failure::Deadline));
+    }
+
+    #[tokio::test]
+    async fn a_panic_in_the_host_fails_only_its_own_call() {
+        let lane = Pool { places: Arc::new(Semaphore::new(2)), lane_width: 1 }.lane();
+        assert!(matches!(lane.run::<()>(later(), || panic!()).await, Err(Failure::Unavailable(_))));
+        assert_eq!(lane.run(later(), || "answered").await, Ok("answered"));
     }
 }

@@ -1,7 +1,7 @@
 //! The least that a guest can do with a pod, as a baseline for the cost of a decision.
 
 #![cfg(target_arch = "wasm32")]
-#![allow(unsafe_code, reason = "generated code")]
+#![allow(missing_docs, unsafe_code, reason = "generated code")]
 
 wit_bindgen::generate!({
     inline: "package quarterdeck:baseline; world parse-only {

@@ -1,0 +1,174 @@
+//! `eval admission`, `inspect` and `check`.
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::Result;
+use quarterdeck_testbed::{PluginDir, Scratch, daemon_binary, objects};
+use serde_json::{Value, json};
+
+use crate::probe;
+
+pub struct Ran {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub fn lines(&self) -> Vec<Value> {
+        self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+pub fn quarterdeck(directory: &Path, args: &[&str], stdin: &str) -> Result<Ran> {
+    let mut child = Command::new(daemon_binary()?)
+        .args(args)
+        .current_dir(directory)
+        .env(
+            "QUARTERDECK_CACHE_DIR",
+            quarterdeck_tools::workspace::target_dir().join("tmp/compiled"),
+        )
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    child.stdin.take().unwrap().write_all(stdin.as_bytes())?;
+    let output = child.wait_with_output()?;
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ok(Ran { status: output.status.code().unwrap(), stdout, stderr })
+}
+
+fn stock() -> Result<PluginDir> {
+    let plugins = PluginDir::new()?;
+    plugins.install("pod-security")?;
+    plugins.install_with("pod-defaults", "settings: {labels: {team: web}}")?;
+    Ok(plugins)
+}
+
+fn eval(plugins: &PluginDir, files: &Scratch, args: &[&str], stdin: &str) -> Result<Ran> {
+    let fixed = ["eval", "admission", "--plugins", plugins.path().to_str().unwrap()];
+    quarterdeck(files.path(), &[&fixed, args].concat(), stdin)
+}
+
+#[test]
+fn eval_decides_each_object_of_helm_output_saved_on_windows() -> Result<()> {
+    let (plugins, files) = (stock()?, Scratch::new()?);
+    let chart = "\u{feff}---
+# Source: chart/templates/unused.yaml
+---
+apiVersion: v1
+kind: Service
+metadata: {name: web}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: web
+  labels:
+spec:
+  template:
+    spec:
+      hostPID: yes
+      containers: [{name: app, image: 'app:1'}]
+";
+    files.write("chart.yaml", chart.replace('\n', "\r\n"))?;
+    let ran = eval(&plugins, &files, &["chart.yaml"], "")?;
+
+    let lines: Vec<_> = ran.stdout.lines().collect();
+    let service = "chart.yaml:4: Service default/web allowed, as no plugin applies";
+    assert_eq!(lines[..2], [service, "chart.yaml:8: Deployment default/web denied"]);
+    assert!(lines[2].starts_with("  pod-security: ") && lines[2].contains("hostPID"), "{lines:?}");
+    assert_eq!((ran.status, lines.len(), ran.stderr.as_str()), (1, 3, ""));
+    Ok(())
+}
+
+#[test]
+fn eval_takes_reviews_and_lists_on_standard_input_and_validates_the_mutated_object() -> Result<()> {
+    let (plugins, files) = (stock()?, Scratch::new()?);
+    probe::install(
+        &plugins,
+        "trial",
+        "{mode: monitor, match: {objectSelector: {matchLabels: {team: web}}}, settings: {deny: never}}",
+    )?;
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": [objects::pod("a")]});
+    let ran = eval(
+        &plugins,
+        &files,
+        &["-o", "json", "-"],
+        &format!("{list}\n{}", objects::pod_review(&objects::pod("b"))),
+    )?;
+
+    let expected = |source: &str, name: &str| {
+        json!({
+            "source": source, "kind": "Pod", "namespace": "default", "name": name,
+            "allowed": true, "message": null, "warnings": [], "monitored": ["trial would deny: never"],
+            "patch": [{"op": "add", "path": "/metadata/labels", "value": {"team": "web"}}],
+        })
+    };
+    assert_eq!(ran.lines(), [expected("stdin:1 items[0]", "a"), expected("stdin:2", "b")]);
+    assert_eq!(ran.status, 0);
+    Ok(())
+}
+
+#[test]
+fn eval_names_each_bad_file_and_still_decides_the_rest() -> Result<()> {
+    let (plugins, files) = (stock()?, Scratch::new()?);
+    files.write("bad.yaml", "apiVersion: v1\nkind: Pod\nkind: Pod\n")?;
+    files.write("deep.json", "[".repeat(1 << 20))?;
+    files.write("good.json", objects::privileged_pod("web").to_string())?;
+    let ran =
+        eval(&plugins, &files, &["-ojson", "bad.yaml", "deep.json", "gone.yaml", "good.json"], "")?;
+
+    let errors: Vec<_> = ran.stderr.lines().collect();
+    assert!(errors[0].starts_with("error: bad.yaml: line 3: duplicate"), "{errors:?}");
+    assert_eq!(errors[1], "error: deep.json: line 1: nested deeper than the limit of 127 levels");
+    assert!(errors[2].starts_with("error: gone.yaml: No such file"), "{errors:?}");
+    assert_eq!((ran.status, &ran.lines()[0]["allowed"]), (2, &json!(false)));
+    Ok(())
+}
+
+#[test]
+fn eval_does_not_pass_when_there_is_no_input_or_a_plugin_is_broken() -> Result<()> {
+    let (plugins, files) = (stock()?, Scratch::new()?);
+    let ran = eval(&plugins, &files, &[], "---\n")?;
+    assert_eq!(
+        (ran.status, ran.stderr.as_str()),
+        (2, "error: -: there are no objects to decide on\n")
+    );
+
+    files.write("pod.json", objects::pod("web").to_string())?;
+    plugins.install_bytes("junk", "junk")?;
+    let ran = eval(&plugins, &files, &["pod.json"], "")?;
+    assert!(ran.stderr.ends_with("junk.wasm: the file is not WebAssembly\n"), "{}", ran.stderr);
+    assert_eq!((ran.status, ran.stdout.as_str()), (2, ""));
+    Ok(())
+}
+
+#[test]
+fn inspect_and_check_show_what_plugins_want_or_why_they_will_not_load() -> Result<()> {
+    let plugins = stock()?;
+    let run = |args: &[&str]| quarterdeck(plugins.path(), args, "");
+    let ran = run(&["inspect", "pod-defaults.wasm"])?;
+    assert!(ran.stdout.starts_with("pod-defaults: ok\n"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("  mutates    create of pods in core/v1\n"), "{}", ran.stdout);
+    assert_eq!((ran.status, run(&["check", "."])?.status), (0, 0));
+
+    plugins.configure("pod-security", "settings: {level: strict}")?;
+    plugins.configure("pod-securty", "")?;
+    let ran = run(&["check", ".", "-o", "json"])?;
+    let [good, bad] = ran.lines().try_into().unwrap();
+    assert_eq!(
+        [&good["state"], &bad["state"], &bad["interfaces"][0]],
+        ["serving", "broken", "admission"]
+    );
+    assert!(bad["error"].as_str().unwrap().contains("`strict`"), "{bad}");
+    assert_eq!(
+        (ran.status, ran.stderr.as_str()),
+        (2, "warning: pod-securty.yaml has no .wasm beside it, and is ignored\n")
+    );
+    assert_eq!(run(&["inspect", "pod-security.wasm"])?.status, 2);
+    Ok(())
+}
