@@ -9,4 +9,6 @@ mod model;
 mod pod_defaults;
 mod pod_security;
 mod probe;
+mod scale_down;
+mod scheduling;
 mod testbed;

@@ -52,7 +52,7 @@ async fn free_room_follows_the_cluster_across_a_restart_of_the_api_server() -> R
             let nodes = snapshot.nodes();
             let free: BTreeMap<_, _> = nodes
                 .iter()
-                .map(|(index, row, _)| (&*row.name, nodes.free(index, "cpu") / 1000))
+                .map(|(index, row, _)| (&*row.name, nodes.free("cpu", &[index])[0] / 1000))
                 .collect();
             ensure!(free == expected.iter().copied().collect(), "it has {free:?}");
             Ok(())
@@ -150,6 +150,15 @@ async fn readiness_waits_for_the_first_sync_and_a_forbidden_grant_fails_only_its
     assert!(message.contains("cannot read v1 Secret: secrets is forbidden"), "{message}");
     assert!(message.ends_with(daemon.plugin_status("secrets").await?["error"].as_str().unwrap()));
     assert!(refusal(&daemon, "/validate/typo").await?.contains("cannot read v1 Sekret"));
+
+    cluster
+        .grant(&json!([{"apiGroups": [""], "resources": ["services"], "verbs": ["list"]}]))
+        .await?;
+    probe::install(&daemon.plugins, "services", &counter("Service"))?;
+    eventually("leave to list alone is not enough", async || {
+        anyhow::Ok(refusal(&daemon, "/validate/services").await?.contains("cannot watch"))
+    })
+    .await;
 
     allow(&["secrets"]).await?;
     until_count(&daemon, "secrets", 0).await;

@@ -58,6 +58,12 @@ pub fn typical_pod() -> Value {
     serde_json::from_str(include_str!("../fixtures/pod.json")).expect("the fixture is JSON")
 }
 
+/// A PriorityClass named `p` and its value.
+pub fn priority_class(value: i32) -> Value {
+    let metadata = json!({"name": format!("p{value}")});
+    json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": metadata, "value": value})
+}
+
 /// A Deployment of [`pod`]s labelled `app=NAME`.
 pub fn deployment(name: &str, replicas: usize) -> Value {
     let spec = json!({
@@ -93,8 +99,18 @@ pub fn pod_review(pod: &Value) -> Value {
     })
 }
 
+/// An object's name.
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// One of an object's conditions, or null.
+pub fn condition<'a>(object: &'a Value, kind: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == kind).unwrap_or(&Value::Null)
+}
+
 /// Whether a pod or a node has the condition Ready.
 pub fn is_ready(object: &Value) -> bool {
-    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True")
+    condition(object, "Ready")["status"] == "True"
 }

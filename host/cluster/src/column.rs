@@ -1,10 +1,11 @@
 //! A vector that is cheap to copy and then to change.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 /// Entries in a chunk. A write after a snapshot copies one chunk and the list of chunks, and at
 /// 65,000 nodes this makes the two about the same size.
-pub(crate) const CHUNK: usize = 256;
+const CHUNK: usize = 256;
 
 /// A copy-on-write vector, in which every entry that was never set has the default value.
 #[derive(Debug, Default, Clone)]
@@ -30,9 +31,44 @@ impl<T: Default + Clone> Column<T> {
     }
 }
 
+impl<T> Column<Option<Arc<T>>> {
+    /// The indexes whose entry is not the very one that `earlier` has.
+    pub fn changed_since(&self, earlier: &Self) -> Vec<u32> {
+        let mut changed = Vec::new();
+        for (number, chunk) in self.chunks.iter().enumerate() {
+            let old = earlier.chunks.get(number);
+            if old.is_none_or(|old| !Arc::ptr_eq(old, chunk)) {
+                let address = |entry: &Option<Arc<T>>| entry.as_ref().map(Arc::as_ptr);
+                let differs =
+                    |&at: &usize| address(&chunk[at]) != old.and_then(|old| address(&old[at]));
+                changed.extend((0..CHUNK).filter(differs).map(|at| (number * CHUNK + at) as u32));
+            }
+        }
+        changed
+    }
+}
+
 impl Column<i64> {
+    /// Keeps the indexes whose value is in a range. It does not branch on the values, because in a
+    /// half-full cluster no processor could predict them.
+    pub fn retain_within(&self, range: &RangeInclusive<i64>, indexes: &mut Vec<u32>) {
+        let (chunks, mut kept) = (self.chunks.as_slice(), 0);
+        for at in 0..indexes.len() {
+            let index = indexes[at];
+            let value = value_in(chunks, index);
+            indexes[kept] = index;
+            kept += usize::from((value >= *range.start()) & (value <= *range.end()));
+        }
+        indexes.truncate(kept);
+    }
+
+    pub fn gather(&self, indexes: &[u32]) -> Vec<i64> {
+        let chunks = self.chunks.as_slice();
+        indexes.iter().map(|&index| value_in(chunks, index)).collect()
+    }
+
     pub fn value(&self, index: u32) -> i64 {
-        self.get(index).copied().unwrap_or_default()
+        value_in(&self.chunks, index)
     }
 
     /// Copies nothing when the value is already there.
@@ -41,6 +77,10 @@ impl Column<i64> {
             *self.get_mut(index) = value;
         }
     }
+}
+
+fn value_in(chunks: &[Arc<[i64; CHUNK]>], index: u32) -> i64 {
+    chunks.get(index as usize / CHUNK).map_or(0, |chunk| chunk[index as usize % CHUNK])
 }
 
 #[cfg(test)]

@@ -4,22 +4,36 @@
 //! take, and shares all that it can with the snapshots before and after it.
 
 mod column;
+mod feed;
+mod fit;
+mod ledger;
+mod memo;
 mod meta;
 mod model;
 mod node;
+mod node_rules;
 mod node_table;
 mod objects;
 mod pod;
+mod pod_json;
+mod pod_rules;
+mod replica;
 mod requests;
 mod resources;
 mod snapshot;
+mod storage;
 mod watch;
 
+pub use feed::{Feed, Progress};
+pub use fit::{Feasible, Fit, Obstacle, lacks_room, preemption_would_help};
+pub use ledger::Waiting;
+pub use memo::LabelColumn;
 pub use meta::Key;
 pub use model::Model;
 pub use node::Node;
 pub use node_table::{NodeTable, Row};
 pub use objects::{Objects, Query};
-pub use pod::Pod;
+pub use pod::{Demand, Pending, Pod};
+pub use replica::{DELETION_COST, MARK, Replica, Standing};
 pub use resources::Resources;
-pub use snapshot::{Feed, Progress, Snapshot};
+pub use snapshot::{Snapshot, Versions};

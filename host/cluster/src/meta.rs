@@ -1,11 +1,15 @@
 //! What every object has.
 
 use std::fmt;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use quarterdeck_formats::Labels;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::{DELETION_COST, MARK};
 
 /// An object's namespace and name. It sorts by namespace first.
 #[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,9 +39,42 @@ impl fmt::Display for Key {
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Metadata {
     pub uid: Box<str>,
+    pub resource_version: Box<str>,
     pub labels: Labels,
+    pub annotations: Annotations,
+    pub owner_references: Vec<Owner>,
     creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Owner {
+    pub kind: Box<str>,
+    pub name: Box<str>,
+    pub uid: Box<str>,
+    pub controller: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Annotations {
+    /// A hash of them all, for telling that they changed without keeping them.
+    pub fingerprint: u64,
+    pub cost: Option<i32>,
+    pub mark: Option<Box<str>>,
+}
+
+impl<'de> Deserialize<'de> for Annotations {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = <&RawValue>::deserialize(deserializer)?.get();
+        let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one(json);
+        if !json.contains(DELETION_COST) && !json.contains(MARK) {
+            return Ok(Self { fingerprint, ..Self::default() });
+        }
+        let all: Labels = serde_json::from_str(json).map_err(serde::de::Error::custom)?;
+        let cost = all.get(DELETION_COST).and_then(|cost| cost.parse().ok());
+        Ok(Self { fingerprint, cost, mark: all.get(MARK).map(Into::into) })
+    }
 }
 
 impl Metadata {

@@ -9,8 +9,8 @@ use quarterdeck_formats::manifest::{self, Manifest};
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
-use crate::snapshot::Update;
-use crate::{Feed, Key, Progress, Query, Snapshot, watch};
+use crate::feed::Update;
+use crate::{Feed, Key, Pod, Progress, Query, Snapshot, watch};
 
 /// The latest [`Snapshot`]. Dropping the model stops its watches.
 pub struct Model {
@@ -75,6 +75,29 @@ impl Model {
     pub async fn wait_for(&self, condition: impl Fn(&Snapshot) -> bool) {
         // It fails only when the sender is gone, and `self` holds that.
         let _ = self.subscribe().wait_for(|snapshot| condition(snapshot)).await;
+    }
+
+    /// Also keeps claims and volumes, without which no pod that has one [fits](crate::Fit).
+    pub fn follow_storage(&self) -> Result<()> {
+        Feed::STORAGE.into_iter().try_for_each(|feed| self.start(feed))
+    }
+
+    /// Counts a waiting pod as being on a node, until the watch shows it bound or gone, or it is
+    /// [released](Self::release). Returns false if the pod is no longer waiting.
+    pub fn reserve(&self, pod: &Pod, node: Arc<str>) -> bool {
+        self.latest.0.send_if_modified(|it| Arc::make_mut(it).set_reservation(pod, Some(node)))
+    }
+
+    /// Gives back the room of a pod whose binding failed.
+    pub fn release(&self, pod: &Pod) {
+        self.latest.0.send_if_modified(|it| Arc::make_mut(it).set_reservation(pod, None));
+    }
+
+    /// Changes one object as a watch event would, for simulations. `None` deletes it.
+    pub fn simulate(&self, feed: &Feed, key: Key, json: Option<&str>) -> Result<()> {
+        let update = feed.parse(&key, json)?;
+        self.latest.edit(|snapshot| snapshot.apply(key, update));
+        Ok(())
     }
 
     /// Starts to keep the objects of a query, if it is new, and waits until they have been listed
@@ -176,7 +199,7 @@ mod tests {
     fn files_fill_the_model() {
         let snapshot = model(SAVED).unwrap().snapshot();
         let node = snapshot.nodes().index_of("a").unwrap();
-        assert_eq!(["cpu", "pods"].map(|name| snapshot.nodes().free(node, name)), [3000, 9]);
+        assert_eq!(["cpu", "pods"].map(|name| snapshot.nodes().free(name, &[node])[0]), [3000, 9]);
         assert!(snapshot.pod(&Key::new(Some("default"), "web")).is_some());
     }
 

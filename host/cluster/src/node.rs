@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use crate::Resources;
 use crate::meta::Metadata;
+use crate::node_rules::Taint;
 use crate::resources::Quantities;
 
 /// A node, cut down to what decisions need.
@@ -14,16 +15,20 @@ pub struct Node {
     pub labels: Labels,
     /// What it offers to pods. `pods` is how many it can run.
     pub allocatable: Resources,
+    pub(crate) taints: Box<[Taint]>,
+    pub(crate) cordoned: bool,
 }
 
 impl Node {
     /// Reads a node from its JSON.
     pub fn parse(json: &str) -> serde_json::Result<Self> {
-        let Object { metadata, status } = serde_json::from_str(json)?;
+        let Object { metadata, spec, status } = serde_json::from_str(json)?;
         Ok(Self {
             labels: metadata.labels,
             // The API server's default, for files that have not been through it.
             allocatable: status.allocatable.unwrap_or(status.capacity).into(),
+            taints: spec.taints,
+            cordoned: spec.unschedulable,
         })
     }
 }
@@ -32,7 +37,15 @@ impl Node {
 #[serde(default)]
 struct Object {
     metadata: Metadata,
+    spec: Spec,
     status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Spec {
+    taints: Box<[Taint]>,
+    unschedulable: bool,
 }
 
 #[derive(Default, Deserialize)]

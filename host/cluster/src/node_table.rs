@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::column::Column;
-use crate::{Key, Node, Pod};
+use crate::memo::Memo;
+use crate::node_rules::NodeRules;
+use crate::pod::HostPort;
+use crate::pod_json::Protocol;
+use crate::{Feasible, Key, LabelColumn, Node, Pod};
 
 /// The resource that each pod takes one of.
 pub(crate) const POD_SLOTS: &str = "pods";
@@ -35,6 +39,19 @@ pub struct NodeTable {
     rows: Column<Option<Arc<Row>>>,
     amounts: BTreeMap<Arc<str>, Amounts>,
     node_count: usize,
+    /// For each host port in use: how many pods use it in all, and on each node.
+    ports: imbl::HashMap<(u16, Protocol), (i64, Column<i64>)>,
+    /// How many pods have each priority.
+    priorities: imbl::OrdMap<i32, i64>,
+    /// The pods that keep others away, each with its node.
+    repelling: imbl::HashMap<Key, (u32, Arc<Pod>)>,
+    pub(crate) memos: Arc<Memos>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Memos {
+    pub screens: Memo<Arc<NodeRules>, Feasible>,
+    labels: Memo<String, LabelColumn>,
 }
 
 impl NodeTable {
@@ -44,7 +61,7 @@ impl NodeTable {
     }
 
     /// The index of a name's row.
-    pub fn index_of(&self, name: &str) -> Option<u32> {
+    pub(crate) fn index_of(&self, name: &str) -> Option<u32> {
         self.indexes.get(name).copied()
     }
 
@@ -61,30 +78,94 @@ impl NodeTable {
         })
     }
 
-    /// What a node offers of a resource, less what its pods ask for.
-    pub fn free(&self, index: u32, resource: &str) -> i64 {
-        self.amounts.get(resource).map_or(0, |amounts| amounts.free.value(index))
+    /// The index of a node that exists.
+    pub fn find(&self, name: &str) -> Option<u32> {
+        self.index_of(name).filter(|&index| self.row(index).is_some_and(|row| row.node.is_some()))
     }
 
-    pub(crate) fn set_node(&mut self, name: &Arc<str>, node: Option<Node>) {
+    /// What each of some nodes offers of a resource.
+    pub fn allocatable(&self, resource: &str, nodes: &[u32]) -> Vec<i64> {
+        self.amounts(resource)
+            .map_or_else(|| vec![0; nodes.len()], |it| it.allocatable.gather(nodes))
+    }
+
+    /// The same, less what their pods ask for.
+    pub fn free(&self, resource: &str, nodes: &[u32]) -> Vec<i64> {
+        self.amounts(resource).map_or_else(|| vec![0; nodes.len()], |it| it.free.gather(nodes))
+    }
+
+    /// One label of every node.
+    pub fn label(&self, key: &str) -> Arc<LabelColumn> {
+        self.memos.labels.get(key.into(), || LabelColumn::new(self, key))
+    }
+
+    /// The indexes of the rows that may differ from those of an earlier table.
+    pub fn changed_since(&self, earlier: &Self) -> Vec<u32> {
+        self.rows.changed_since(&earlier.rows)
+    }
+
+    pub(crate) fn amounts(&self, resource: &str) -> Option<&Amounts> {
+        self.amounts.get(resource)
+    }
+
+    pub(crate) fn port_users(&self, port: &HostPort) -> Option<&Column<i64>> {
+        self.ports.get(&port.number).map(|(_, by_node)| by_node)
+    }
+
+    pub(crate) fn lowest_priority(&self) -> Option<i32> {
+        self.priorities.get_min().map(|(priority, _)| *priority)
+    }
+
+    pub(crate) fn pods_with_anti_affinity(&self) -> impl Iterator<Item = (&Node, &Pod)> {
+        self.repelling
+            .values()
+            .filter_map(|(index, pod)| Some((self.row(*index)?.node.as_deref()?, &**pod)))
+    }
+
+    /// Returns whether anything changed. Most node events are heartbeats, which change nothing.
+    pub(crate) fn set_node(&mut self, name: &Arc<str>, node: Option<Node>) -> bool {
         let current = self.index_of(name).and_then(|index| self.row(index)?.node.as_deref());
-        // Most node events are heartbeats, which change nothing that is kept.
-        if current != node.as_ref() {
-            self.node_count =
-                self.node_count + usize::from(node.is_some()) - usize::from(current.is_some());
-            self.edit(name, |row| row.node = node.map(Arc::new));
+        if current == node.as_ref() {
+            return false;
         }
+        self.node_count =
+            self.node_count + usize::from(node.is_some()) - usize::from(current.is_some());
+        self.memos = Arc::default();
+        self.edit(name, |row| row.node = node.map(Arc::new));
+        true
     }
 
     pub(crate) fn add_pod(&mut self, node: &Arc<str>, pod: Arc<Pod>) {
-        self.edit(node, |row| row.pods.push(pod));
+        let index = self.edit(node, |row| row.pods.push(pod.clone()));
+        self.count_pod(index, &pod, 1);
+        if !pod.anti_affinity.is_empty() {
+            self.repelling.insert(pod.key.clone(), (index, pod));
+        }
     }
 
-    pub(crate) fn remove_pod(&mut self, node: &Arc<str>, key: &Key) {
-        self.edit(node, |row| row.pods.retain(|pod| pod.key != *key));
+    pub(crate) fn remove_pod(&mut self, node: &Arc<str>, pod: &Pod) {
+        let index = self.edit(node, |row| row.pods.retain(|other| other.key != pod.key));
+        self.count_pod(index, pod, -1);
+        self.repelling.remove(&pod.key);
     }
 
-    fn edit(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Row)) {
+    fn count_pod(&mut self, index: u32, pod: &Pod, change: i64) {
+        for port in &pod.host_ports {
+            let (total, by_node) = self.ports.entry(port.number).or_default();
+            *by_node.get_mut(index) += change;
+            *total += change;
+            if *total == 0 {
+                self.ports.remove(&port.number);
+            }
+        }
+        let total = self.priorities.entry(pod.priority).or_default();
+        *total += change;
+        if *total == 0 {
+            self.priorities.remove(&pod.priority);
+        }
+    }
+
+    fn edit(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Row)) -> u32 {
         let index = self.index_of(name).unwrap_or_else(|| {
             let index = self.vacant.pop_back().unwrap_or(self.indexes.len() as u32);
             self.indexes.insert(name.clone(), index);
@@ -100,6 +181,7 @@ impl NodeTable {
             self.indexes.remove(name);
             self.vacant.push_back(index);
         }
+        index
     }
 }
 

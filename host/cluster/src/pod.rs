@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use quarterdeck_formats::Labels;
-use serde::Deserialize;
 
-use crate::meta::Metadata;
-use crate::resources::Quantities;
-use crate::{Key, Resources, requests};
+use crate::node_rules::NodeRules;
+use crate::pod_json::{Object, Protocol, Spec};
+use crate::pod_rules::{PodTerm, Spread};
+use crate::{Key, Replica, Resources, requests};
 
 /// A pod, cut down to what decisions need.
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pod {
     /// Its namespace and name.
     pub key: Key,
@@ -28,89 +28,175 @@ pub struct Pod {
     pub requests: Resources,
     /// Whether it is being deleted. Until it is gone it still takes up its room.
     pub terminating: bool,
+    /// Whether its `Ready` condition is true.
+    pub ready: bool,
     /// Whether it has succeeded or failed, and so takes up no room.
     pub finished: bool,
+    /// What is only kept until it is bound.
+    pub pending: Option<Box<Pending>>,
+    /// What is only kept if a ReplicaSet owns it.
+    pub replica: Option<Box<Replica>>,
+    pub(crate) host_ports: Box<[HostPort]>,
+    pub(crate) anti_affinity: Box<[PodTerm]>,
+    pub(crate) claims: Box<[ClaimUse]>,
 }
+
+/// What it takes to find a node for a pod.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pending {
+    /// The whole pod.
+    pub json: Box<str>,
+    /// Its version in the API server.
+    pub resource_version: Box<str>,
+    /// The scheduler that it asks for.
+    pub scheduler: Box<str>,
+    /// Whether a scheduling gate holds it back.
+    pub gated: bool,
+    /// The message of its `PodScheduled` condition.
+    pub condition: Option<Box<str>>,
+    annotations: u64,
+    pub(crate) node_rules: Arc<NodeRules>,
+    pub(crate) affinity: Vec<PodTerm>,
+    pub(crate) spread: Vec<Spread>,
+    /// Something that it uses and that only kube-scheduler can arrange.
+    pub(crate) unsupported: Option<&'static str>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct HostPort {
+    pub number: (u16, Protocol),
+    /// `None` for every address.
+    pub address: Option<Box<str>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct ClaimUse {
+    pub key: Key,
+    /// Whether the claim is made for this pod, and so must belong to it.
+    pub ephemeral: bool,
+}
+
+/// What a pod asks of a node by itself. If no node has room for one pod, none has for any pod
+/// with the same demand.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Demand(Option<Arc<NodeRules>>, Resources, Box<[HostPort]>, i32);
 
 impl Pod {
     /// Reads a pod from its JSON.
     pub fn parse(key: Key, json: &str) -> serde_json::Result<Self> {
-        let Object { metadata, spec, status } = serde_json::from_str(json)?;
+        let Object { metadata, mut spec, status } = serde_json::from_str(json)?;
+        if metadata.uid.is_empty() {
+            let (near, far) =
+                (&mut spec.affinity.pod_affinity, &mut spec.affinity.pod_anti_affinity);
+            near.required
+                .iter_mut()
+                .chain(&mut far.required)
+                .for_each(|it| it.merge_label_keys(&metadata.labels));
+        }
+        let (requests, host_ports, claims) =
+            (requests::of(&spec, &status), host_ports(&spec), claims(&key, &spec));
+        let (created, unsupported, ready) =
+            (metadata.created(), unsupported(&spec), status.is_ready());
+        let replica = Replica::of(&metadata, !spec.node_name.is_empty(), &status).map(Box::new);
+        let pending = spec.node_name.is_empty().then(|| Pending {
+            json: json.into(),
+            resource_version: metadata.resource_version,
+            scheduler: spec.scheduler_name.unwrap_or_else(|| "default-scheduler".into()),
+            gated: !spec.scheduling_gates.is_empty(),
+            condition: status
+                .conditions
+                .into_iter()
+                .find(|it| it.r#type == "PodScheduled")
+                .map(|it| it.message),
+            annotations: metadata.annotations.fingerprint,
+            node_rules: Arc::new(NodeRules {
+                labels: spec.node_selector,
+                affinity: spec.affinity.node_affinity.required,
+                tolerations: spec.tolerations,
+            }),
+            affinity: spec.affinity.pod_affinity.required,
+            spread: spec
+                .topology_spread_constraints
+                .into_iter()
+                .filter_map(|it| it.required(&metadata.labels))
+                .collect(),
+            unsupported,
+        });
         Ok(Self {
             key,
-            created: metadata.created(),
+            created,
             uid: metadata.uid,
             labels: metadata.labels,
             priority: spec.priority,
-            requests: requests::of(&spec, &status),
-            node: Some(spec.node_name).filter(|name| !name.is_empty()).map(Into::into),
+            requests,
+            node: pending.is_none().then(|| spec.node_name.into()),
             terminating: metadata.deletion_timestamp.is_some(),
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
+            pending: pending.map(Box::new),
+            replica,
+            ready,
+            host_ports,
+            anti_affinity: spec.affinity.pod_anti_affinity.required.into(),
+            claims,
         })
     }
-}
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Object {
-    metadata: Metadata,
-    spec: Spec,
-    status: Status,
-}
+    /// Whether placing another pod could open a node to it.
+    pub fn depends_on_neighbours(&self) -> bool {
+        self.pending.as_ref().is_some_and(|it| !it.affinity.is_empty() || !it.spread.is_empty())
+    }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Spec {
-    node_name: String,
-    priority: i32,
-    pub containers: Vec<Container>,
-    pub init_containers: Vec<Container>,
-    pub resources: Requirements,
-    pub overhead: Quantities,
-}
+    /// Whether it has volumes that it takes [`Feed::STORAGE`](crate::Feed::STORAGE) to judge.
+    pub fn has_claims(&self) -> bool {
+        !self.claims.is_empty()
+    }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Container {
-    pub name: String,
-    pub resources: Requirements,
-    restart_policy: String,
-}
+    /// What it asks of a node by itself.
+    pub fn demand(&self) -> Demand {
+        let rules = self.pending.as_ref().map(|pending| pending.node_rules.clone());
+        Demand(rules, self.requests.clone(), self.host_ports.clone(), self.priority)
+    }
 
-impl Container {
-    /// Among init containers, whether this one goes on running beside the others.
-    pub fn is_sidecar(&self) -> bool {
-        self.restart_policy == "Always"
+    /// Whether two versions of a pod differ in nothing but their status.
+    pub fn asks_the_same_as(&self, other: &Self) -> bool {
+        let annotations = |pod: &Self| pod.pending.as_ref().map(|pending| pending.annotations);
+        self.uid == other.uid
+            && self.labels == other.labels
+            && annotations(self) == annotations(other)
+            && self.demand() == other.demand()
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Requirements {
-    pub requests: Quantities,
-    pub limits: Quantities,
+fn host_ports(spec: &Spec) -> Box<[HostPort]> {
+    let lasting =
+        spec.containers.iter().chain(spec.init_containers.iter().filter(|it| it.is_sidecar()));
+    let ports = lasting.flat_map(|container| &container.ports).map(|port| HostPort {
+        // The API server's default, for files that have not been through it.
+        number: (
+            if spec.host_network { port.container_port } else { port.host_port },
+            port.protocol,
+        ),
+        address: Some(port.host_ip.clone()).filter(|ip| !matches!(&**ip, "" | "0.0.0.0")),
+    });
+    ports.filter(|port| port.number.0 > 0).collect()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Status {
-    phase: String,
-    pub conditions: Vec<Condition>,
-    pub container_statuses: Vec<ContainerStatus>,
-    pub init_container_statuses: Vec<ContainerStatus>,
+fn claims(pod: &Key, spec: &Spec) -> Box<[ClaimUse]> {
+    let claims = spec.volumes.iter().filter_map(|volume| {
+        let ephemeral = volume.ephemeral.map(|_| format!("{}-{}", pod.name, volume.name));
+        let name = volume
+            .persistent_volume_claim
+            .as_ref()
+            .map(|it| &it.claim_name)
+            .or(ephemeral.as_ref())?;
+        Some(ClaimUse { key: Key::new(Some(&pod.namespace), name), ephemeral: ephemeral.is_some() })
+    });
+    claims.collect()
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub(crate) struct Condition {
-    pub r#type: String,
-    pub reason: String,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct ContainerStatus {
-    pub name: String,
-    pub resources: Option<Requirements>,
-    pub allocated_resources: Quantities,
+fn unsupported(spec: &Spec) -> Option<&'static str> {
+    if !spec.resource_claims.is_empty() {
+        return Some("a resource claim");
+    }
+    spec.volumes.iter().any(|it| it.inline_disk.is_some()).then_some("an inline disk volume")
 }

@@ -3,7 +3,7 @@
 use quarterdeck_formats::Quantity;
 
 use crate::Resources;
-use crate::pod::{Container, Spec, Status};
+use crate::pod_json::{Container, Spec, Status};
 use crate::resources::Quantities;
 
 pub(crate) fn of(spec: &Spec, status: &Status) -> Resources {

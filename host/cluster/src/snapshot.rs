@@ -1,95 +1,33 @@
 //! The cluster at one moment.
 
-use std::fmt;
 use std::sync::Arc;
 
 use quarterdeck_formats::Labels;
-use serde::Deserialize;
 
-use crate::meta::Metadata;
-use crate::{Key, Node, NodeTable, Objects, Pod, Query, objects};
+use crate::feed::Update;
+use crate::ledger::Ledger;
+use crate::storage::Storage;
+use crate::{Feed, Key, NodeTable, Objects, Pod, Progress, Query};
 
-/// One stream of objects into the model.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub enum Feed {
-    /// Nodes.
-    Nodes,
-    /// Pods that have not finished.
-    Pods,
-    /// The labels of namespaces.
-    Namespaces,
-    /// Whole objects, for plugins.
-    Objects(Query),
-}
-
-/// How far a [`Feed`] has got.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Progress {
-    /// Its first list has not ended.
-    Listing,
-    /// It has been listed, and follows changes whenever the API server can be reached.
-    Synced,
-    /// It cannot be read, for this reason. It is tried again.
-    Failed(Arc<str>),
-}
-
-/// An object, parsed for its feed. Parsing comes first so that the model is not locked for it.
-pub(crate) enum Update {
-    Node(Option<Node>),
-    Pod(Option<Pod>),
-    Namespace(Option<Labels>),
-    Object(Query, Option<Arc<str>>),
-}
-
-impl Feed {
-    /// The feeds that every model has.
-    pub const CORE: [Self; 3] = [Self::Nodes, Self::Pods, Self::Namespaces];
-
-    pub(crate) fn query(&self) -> Query {
-        let core =
-            |kind: &str| Query { api_version: "v1".into(), kind: kind.into(), namespace: None };
-        match self {
-            Self::Nodes => core("Node"),
-            Self::Pods => core("Pod"),
-            Self::Namespaces => core("Namespace"),
-            Self::Objects(query) => query.clone(),
-        }
-    }
-
-    /// `json` is `None` for an object that has gone.
-    pub(crate) fn parse(&self, key: &Key, json: Option<&str>) -> serde_json::Result<Update> {
-        Ok(match self {
-            Self::Nodes => Update::Node(json.map(Node::parse).transpose()?),
-            Self::Pods => Update::Pod(json.map(|json| Pod::parse(key.clone(), json)).transpose()?),
-            Self::Namespaces => Update::Namespace(json.map(labels).transpose()?),
-            Self::Objects(query) => {
-                let json = json.map(|json| objects::normalise(query, json)).transpose()?;
-                Update::Object(query.clone(), json)
-            }
-        })
-    }
-}
-
-impl fmt::Display for Feed {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.query().fmt(formatter)
-    }
-}
-
-fn labels(json: &str) -> serde_json::Result<Labels> {
-    #[derive(Deserialize)]
-    struct Object {
-        metadata: Metadata,
-    }
-    Ok(serde_json::from_str::<Object>(json)?.metadata.labels)
+/// Counts of what has changed, for telling whether a waiting pod is worth another look.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub struct Versions {
+    /// A node, a namespace or a volume changed, or a pod left its node or changed on it.
+    pub room: u64,
+    /// A pod was put on a node, or changed on it.
+    pub arrivals: u64,
+    /// A granted object changed.
+    pub objects: u64,
 }
 
 /// An immutable view of the cluster.
 #[derive(Debug, Default, Clone)]
 pub struct Snapshot {
-    nodes: NodeTable,
-    pods: imbl::HashMap<Key, Arc<Pod>>,
-    namespaces: imbl::HashMap<Arc<str>, Arc<Labels>>,
+    pub(crate) nodes: NodeTable,
+    pub(crate) ledger: Ledger,
+    pub(crate) storage: Storage,
+    pub(crate) versions: Versions,
+    namespaces: imbl::HashMap<Key, Arc<Labels>>,
     objects: imbl::HashMap<Query, Objects>,
     progress: imbl::HashMap<Feed, Progress>,
 }
@@ -102,22 +40,23 @@ impl Snapshot {
 
     /// One pod that has not finished.
     pub fn pod(&self, key: &Key) -> Option<&Arc<Pod>> {
-        self.pods.get(key)
+        self.ledger.pods.get(key)
     }
 
     /// Every pod that has not finished, in no order.
     pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
-        self.pods.values()
+        self.ledger.pods.values()
     }
 
     /// Whether the model has seen this namespace.
     pub fn has_namespace(&self, name: &str) -> bool {
-        self.namespaces.contains_key(name)
+        self.namespaces.contains_key(&Key::new(None, name))
     }
 
     /// A namespace's labels, with the one that the API server gives every namespace.
     pub fn namespace_labels(&self, name: &str) -> Labels {
-        let own = self.namespaces.get(name).into_iter().flat_map(|labels| labels.iter());
+        let own =
+            self.namespaces.get(&Key::new(None, name)).into_iter().flat_map(|labels| labels.iter());
         own.chain([("kubernetes.io/metadata.name", name)]).collect()
     }
 
@@ -129,6 +68,16 @@ impl Snapshot {
             _ => "they have not been listed yet",
         };
         Err(format!("cannot read {query}: {cause}"))
+    }
+
+    /// How much has changed so far.
+    pub fn versions(&self) -> Versions {
+        self.versions
+    }
+
+    /// Whether nodes, pods and namespaces have all been listed.
+    pub fn is_synced(&self) -> bool {
+        Feed::CORE.iter().all(|feed| self.progress(feed) == Some(&Progress::Synced))
     }
 
     /// How far a feed has got; `None` if it was not started.
@@ -149,8 +98,9 @@ impl Snapshot {
     }
 
     pub(crate) fn set_progress(&mut self, feed: &Feed, progress: Progress) {
-        if let Some(current) = self.progress.get_mut(feed) {
+        if let Some(current) = self.progress.get_mut(feed).filter(|current| **current != progress) {
             *current = progress;
+            self.versions.room += 1;
         }
     }
 
@@ -158,8 +108,11 @@ impl Snapshot {
     pub(crate) fn keys(&self, feed: &Feed) -> Vec<Key> {
         match feed {
             Feed::Nodes => self.nodes.iter().map(|(_, row, _)| Key::new(None, &row.name)).collect(),
-            Feed::Pods => self.pods.keys().cloned().collect(),
-            Feed::Namespaces => self.namespaces.keys().map(|name| Key::new(None, name)).collect(),
+            Feed::Pods => self.ledger.pods.keys().cloned().collect(),
+            Feed::Namespaces => self.namespaces.keys().cloned().collect(),
+            Feed::Claims => self.storage.claims.keys().cloned().collect(),
+            Feed::Volumes => self.storage.volumes.keys().cloned().collect(),
+            Feed::AttachLimits => self.storage.limits.keys().cloned().collect(),
             Feed::Objects(query) => {
                 self.objects.get(query).iter().flat_map(|it| it.0.keys()).cloned().collect()
             }
@@ -167,38 +120,37 @@ impl Snapshot {
     }
 
     pub(crate) fn apply(&mut self, key: Key, update: Update) {
-        match update {
+        let changed = match update {
+            Update::Pod(pod) => return self.set_pod(key, pod.filter(|pod| !pod.finished)),
+            Update::Object(query, json) => return self.set_object(&query, key, json),
             Update::Node(node) => self.nodes.set_node(&key.name, node),
-            Update::Pod(pod) => self.set_pod(key, pod.filter(|pod| !pod.finished)),
-            Update::Namespace(Some(labels)) => {
-                drop(self.namespaces.insert(key.name, labels.into()))
-            }
-            Update::Namespace(None) => drop(self.namespaces.remove(&key.name)),
-            Update::Object(query, json) => {
-                // A watch that is being stopped can still deliver an event.
-                let Some(Objects(objects)) = self.objects.get_mut(&query) else { return };
-                match json {
-                    Some(json) => objects.insert(key, json),
-                    None => objects.remove(&key),
-                };
-            }
-        }
+            Update::Namespace(labels) => set(&mut self.namespaces, key, labels),
+            Update::Claim(claim) => set(&mut self.storage.claims, key, claim),
+            Update::Volume(volume) => set(&mut self.storage.volumes, key, volume),
+            Update::AttachLimits(limits) => set(&mut self.storage.limits, key, limits),
+        };
+        self.versions.room += u64::from(changed);
     }
 
-    fn set_pod(&mut self, key: Key, pod: Option<Pod>) {
-        if self.pods.get(&key).map(Arc::as_ref) == pod.as_ref() {
-            return;
-        }
-        if let Some(node) = self.pods.remove(&key).and_then(|old| old.node.clone()) {
-            self.nodes.remove_pod(&node, &key);
-        }
-        if let Some(pod) = pod.map(Arc::new) {
-            if let Some(node) = &pod.node {
-                self.nodes.add_pod(node, pod.clone());
-            }
-            self.pods.insert(key, pod);
-        }
+    fn set_object(&mut self, query: &Query, key: Key, json: Option<Arc<str>>) {
+        // A watch that is being stopped can still deliver an event.
+        let Some(Objects(objects)) = self.objects.get_mut(query) else { return };
+        let old = match json.clone() {
+            Some(json) => objects.insert(key, json),
+            None => objects.remove(&key),
+        };
+        self.versions.objects += u64::from(old != json);
     }
+}
+
+/// Returns whether anything changed.
+fn set<T: PartialEq>(map: &mut imbl::HashMap<Key, Arc<T>>, key: Key, value: Option<T>) -> bool {
+    let value = value.map(Arc::new);
+    let old = match value.clone() {
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
+    };
+    old != value
 }
 
 #[cfg(test)]
@@ -221,7 +173,7 @@ mod tests {
         let nodes = snapshot.nodes();
         nodes
             .iter()
-            .map(|(index, row, _)| (row.name.to_string(), nodes.free(index, "gpu")))
+            .map(|(index, row, _)| (row.name.to_string(), nodes.free("gpu", &[index])[0]))
             .collect()
     }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use futures::StreamExt;
-use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta, WatchParams};
 use kube::core::DynamicResourceScope;
 use kube::discovery::Scope;
 use kube::runtime::watcher::{self, Event};
@@ -26,6 +26,8 @@ const LAST_RETRY: Duration = Duration::from_secs(3);
 /// An API server that is starting refuses everyone until it has read the roles, so a feed that
 /// was working is given up only after this many refusals in a row.
 const TOLERATED_REFUSALS: u32 = 5;
+
+const TOLERATED_ERRORS: u32 = 3;
 
 pub(crate) async fn follow(client: Client, feed: Feed, latest: Latest) {
     let mut follower = Follower { feed, latest, unseen: HashSet::new(), errors: 0, refusals: 0 };
@@ -52,7 +54,11 @@ impl Follower {
         if self.feed == Feed::Pods {
             config = config.fields("status.phase!=Succeeded,status.phase!=Failed");
         }
-        let mut events = pin!(watcher::watcher(self.api(client).await?, config));
+        let api = self.api(client).await?;
+        if self.refusals > 0 {
+            may_watch(&api).await?;
+        }
+        let mut events = pin!(watcher::watcher(api, config));
         while let Some(event) = events.next().await {
             match event.map_err(anyhow::Error::from) {
                 Ok(event) => self.handle(event),
@@ -113,13 +119,24 @@ impl Follower {
         }
         self.refusals = if is_refusal(error) { self.refusals.saturating_add(1) } else { 0 };
         let synced = self.latest.get().progress(&self.feed) == Some(&Progress::Synced);
-        if !synced || self.refusals > TOLERATED_REFUSALS {
+        // A failed grant fails its plugin's calls, which is too much for one lost connection.
+        let may_pass = matches!(self.feed, Feed::Objects(_))
+            && self.refusals == 0
+            && self.errors < TOLERATED_ERRORS;
+        if !(synced || may_pass) || self.refusals > TOLERATED_REFUSALS {
             let failed = Progress::Failed(cause.into());
             self.latest.edit(|snapshot| snapshot.set_progress(&self.feed, failed));
         }
         tokio::time::sleep(LAST_RETRY.min(FIRST_RETRY * (1 << self.errors.min(8)))).await;
         self.errors = self.errors.saturating_add(1);
     }
+}
+
+/// With leave to list and none to watch, every attempt would otherwise list everything again.
+async fn may_watch(api: &Api<RawObject>) -> Result<()> {
+    let nothing = WatchParams::default().labels("quarterdeck.dev/nothing").timeout(1);
+    pin!(api.watch(&nothing, "0").await?).next().await.transpose()?;
+    Ok(())
 }
 
 /// Whether the API server is there and says no: the kind is forbidden, or does not exist.

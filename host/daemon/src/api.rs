@@ -1,11 +1,18 @@
 //! Talking to the API server.
 
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
+use axum::http::{Method, Request, header};
 use kube::Client;
 use kube::api::PostParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
+use quarterdeck_cluster::Key;
+use serde_json::Value;
+
+/// For a request about one object.
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Marks the daemon's own writes.
 pub const FIELD_MANAGER: &str = "quarterdeck";
@@ -38,4 +45,77 @@ pub fn cause(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => other.to_string(),
     }
+}
+
+/// The HTTP status, if the API server answered.
+pub fn status_code(error: &kube::Error) -> Option<u16> {
+    match error {
+        kube::Error::Api(status) => Some(status.code),
+        _ => None,
+    }
+}
+
+/// Whether the API server turned a request down, so that it had no effect and would not on a
+/// second try.
+pub fn is_refusal(error: &kube::Error) -> bool {
+    status_code(error).is_some_and(|code| (400..500).contains(&code) && code != 429)
+}
+
+/// One object. Unlike [`kube::Api`], this parses no reply that is not wanted, and never hangs.
+pub struct Target(String);
+
+impl Target {
+    pub fn pod(key: &Key) -> Self {
+        Self(format!("/api/v1/namespaces/{}/pods/{}", key.namespace, key.name))
+    }
+
+    pub fn replica_set(key: &Key) -> Self {
+        Self(format!("/apis/apps/v1/namespaces/{}/replicasets/{}", key.namespace, key.name))
+    }
+
+    pub fn node(name: &str) -> Self {
+        Self(format!("/api/v1/nodes/{name}"))
+    }
+
+    pub async fn get(&self, client: &Client) -> kube::Result<Value> {
+        let reply = send(client, Method::GET, self.0.clone(), "json", Vec::new()).await?;
+        serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
+    }
+
+    pub async fn post(&self, client: &Client, subresource: &str, body: &Value) -> kube::Result<()> {
+        self.write(client, Method::POST, &format!("/{subresource}"), "json", body).await
+    }
+
+    pub async fn patch(&self, client: &Client, patch: &Value) -> kube::Result<()> {
+        self.write(client, Method::PATCH, "", "merge-patch+json", patch).await
+    }
+
+    pub async fn patch_status(&self, client: &Client, patch: &Value) -> kube::Result<()> {
+        self.write(client, Method::PATCH, "/status", "strategic-merge-patch+json", patch).await
+    }
+
+    async fn write(
+        &self,
+        client: &Client,
+        method: Method,
+        suffix: &str,
+        format: &str,
+        body: &Value,
+    ) -> kube::Result<()> {
+        let uri = format!("{}{suffix}?fieldManager={FIELD_MANAGER}", self.0);
+        send(client, method, uri, format, body.to_string().into()).await.map(drop)
+    }
+}
+
+async fn send(
+    client: &Client,
+    method: Method,
+    uri: String,
+    format: &str,
+    body: Vec<u8>,
+) -> kube::Result<String> {
+    let request = Request::builder().method(method).uri(uri);
+    let request = request.header(header::CONTENT_TYPE, format!("application/{format}")).body(body);
+    let reply = client.request_text(request.map_err(kube::Error::HttpError)?);
+    tokio::time::timeout(TIMEOUT, reply).await.map_err(|late| kube::Error::Service(late.into()))?
 }

@@ -2,9 +2,10 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use quarterdeck_formats::config::{self, or_default};
+use quarterdeck_formats::config::{self, duration, or_default};
 use quarterdeck_formats::{file, is_subdomain};
 use quarterdeck_runtime::{Loader, Mode, Sandbox};
 use serde::Deserialize;
@@ -20,6 +21,47 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub webhooks: Webhooks,
     pub tls: Option<TlsFiles>,
+    #[serde(deserialize_with = "or_default")]
+    pub scheduler: Scheduler,
+    #[serde(deserialize_with = "or_default")]
+    pub scale_down: ScaleDown,
+}
+
+#[derive(Debug, Default, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ScaleDown {
+    #[serde(deserialize_with = "duration")]
+    probe_budget: Option<Duration>,
+    #[serde(deserialize_with = "duration")]
+    settle_time: Option<Duration>,
+}
+
+impl ScaleDown {
+    /// For reading the load of all of a workload's pods.
+    pub fn probe_budget(&self) -> Duration {
+        self.probe_budget.unwrap_or(Duration::from_secs(1))
+    }
+
+    /// For the controller's watch to show the marks, once the daemon's own does.
+    pub fn settle_time(&self) -> Duration {
+        self.settle_time.unwrap_or(Duration::from_millis(50))
+    }
+}
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Scheduler {
+    pub enabled: bool,
+    /// The `schedulerName` of the pods that it takes.
+    pub name: String,
+    pub events: bool,
+    pub bind_concurrency: u16,
+}
+
+impl Default for Scheduler {
+    fn default() -> Self {
+        Self { enabled: true, name: "quarterdeck".into(), events: true, bind_concurrency: 64 }
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -77,6 +119,14 @@ impl Config {
             config.namespace.as_deref().is_none_or(|it| is_subdomain(it) && it.len() <= 63),
             "`namespace` is not the name of a namespace"
         );
+        let Scheduler { name, bind_concurrency, .. } = &config.scheduler;
+        ensure!(is_subdomain(name), "`scheduler.name` must be a lower-case DNS name");
+        let valid = (1..=1000).contains(bind_concurrency);
+        ensure!(valid, "`scheduler.bindConcurrency` must be from 1 to 1000");
+        let valid = (10..=3000).contains(&config.scale_down.probe_budget().as_millis());
+        ensure!(valid, "`scaleDown.probeBudget` must be from 10ms to 3s");
+        let valid = config.scale_down.settle_time() <= Duration::from_secs(2);
+        ensure!(valid, "`scaleDown.settleTime` must be 2s at most");
         Ok(config)
     }
 

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use quarterdeck_cluster::{Query, Snapshot};
-use quarterdeck_runtime::{Facts, Grant, Plugin};
+use quarterdeck_formats::Labels;
+use quarterdeck_runtime::{Facts, Grant, Plugin, wit};
 
 /// The facts that every decision has.
 pub struct ClusterFacts(pub Arc<Snapshot>);
@@ -21,6 +22,10 @@ impl Facts for ClusterFacts {
     fn objects(&self, grant: &Grant, namespace: Option<&str>) -> Result<Vec<Arc<str>>, String> {
         Ok(self.0.objects(&query(grant))?.list(namespace))
     }
+}
+
+pub fn labels(labels: &Labels) -> Vec<wit::Label> {
+    labels.iter().map(|(key, value)| wit::Label { key: key.into(), value: value.into() }).collect()
 }
 
 /// What the model must keep for a plugin.

@@ -5,11 +5,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quarterdeck_cluster::{Feed, Model, Progress, Query, Snapshot};
-use quarterdeck_runtime::{Failure, Interface, Plugin, PluginSet};
+use quarterdeck_formats::Labels;
+use quarterdeck_runtime::{Failure, Interface, Match, Plugin, PluginSet};
 use tokio::sync::watch;
 
 use crate::facts;
 use crate::metrics::Metrics;
+
+/// How long a kind stays after its last grant has gone. A request that began under the old plugins
+/// may still read it.
+const GRANT_LINGER: Duration = Duration::from_secs(30);
 
 /// The plugins and the cluster that they decide about.
 pub struct Host {
@@ -55,13 +60,35 @@ impl Host {
         ["kube-system", &self.namespace]
     }
 
-    /// Keeps in the model exactly the kinds that the plugins may read.
+    /// Whether a plugin's selectors take in a pod, or a workload, with these labels.
+    pub(crate) fn selects(
+        &self,
+        matching: &Match,
+        snapshot: &Snapshot,
+        namespace: &str,
+        labels: &Labels,
+    ) -> bool {
+        // A namespace that the watch has yet to show must not be a way around a plugin.
+        let is_unseen = || self.model.is_live() && !snapshot.has_namespace(namespace);
+        let selector = &matching.namespace_selector;
+        !self.protected_namespaces().contains(&namespace)
+            && matching.object_selector.matches(labels)
+            && (selector.is_empty()
+                || is_unseen()
+                || selector.matches(&snapshot.namespace_labels(namespace)))
+    }
+
+    /// Keeps in the model the kinds that the plugins may read.
     pub(crate) async fn follow_grants(self: Arc<Self>) {
-        let mut changes = self.plugin_changes();
+        let (mut changes, mut kept) = (self.plugin_changes(), HashSet::new());
         loop {
-            self.model.keep_only(&granted(&changes.borrow_and_update()));
-            if changes.changed().await.is_err() {
-                return;
+            let wanted = granted(&changes.borrow_and_update());
+            kept.extend(wanted.iter().cloned());
+            self.model.keep_only(&kept);
+            tokio::select! {
+                Ok(()) = changes.changed() => {}
+                () = tokio::time::sleep(GRANT_LINGER), if kept != wanted => kept = wanted,
+                else => return,
             }
         }
     }

@@ -9,9 +9,12 @@ pub mod admission;
 mod api;
 pub mod commands;
 mod config;
+mod events;
 mod facts;
 mod host;
 mod metrics;
+mod scale_down;
+pub mod scheduling;
 mod server;
 mod status;
 

@@ -19,6 +19,10 @@ pub struct Metrics {
     decisions: Family<LabelSet<4>, Counter>,
     failures: Family<LabelSet<3>, Counter>,
     durations: Family<LabelSet<2>, Histogram>,
+    binds: Family<LabelSet<2>, Counter>,
+    events: Family<LabelSet<1>, Counter>,
+    pub pending_pods: Gauge,
+    pub probes: Counter,
 }
 
 impl Metrics {
@@ -30,7 +34,19 @@ impl Metrics {
             durations: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(25e-6, 4.0, 10))
             }),
+            binds: Family::default(),
+            events: Family::default(),
+            pending_pods: Gauge::default(),
+            probes: Counter::default(),
         }
+    }
+
+    pub fn bound(&self, path: &'static str, result: &'static str) {
+        self.binds.get_or_create(&[("path", path.into()), ("result", result.into())]).inc();
+    }
+
+    pub fn event(&self, result: &'static str) {
+        self.events.get_or_create(&[("result", result.into())]).inc();
     }
 
     pub fn decided(
@@ -60,6 +76,11 @@ impl Metrics {
         registry.register("failures", "Failed calls to plugins, by cause", self.failures.clone());
         let help = "Time for a call to a plugin, its wait in the queue included";
         registry.register("decision_duration_seconds", help, self.durations.clone());
+        registry.register("binds", "Bindings of pods to nodes, by result", self.binds.clone());
+        registry.register("events", "Kubernetes Events, by result", self.events.clone());
+        let help = "Pods that wait for the watch-driven scheduler";
+        registry.register("pending_pods", help, self.pending_pods.clone());
+        registry.register("probes", "Requests to pods for their load", self.probes.clone());
 
         let states = ["serving", "stale", "broken", "off"]
             .map(|state| (state, status.plugins.iter().filter(|it| it.state == state).count()));

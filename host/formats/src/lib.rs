@@ -5,11 +5,14 @@
 
 pub mod config;
 pub mod file;
+pub mod load;
 pub mod manifest;
 mod quantity;
 mod selector;
+mod series;
 pub mod text;
 mod yaml;
 
 pub use quantity::Quantity;
 pub use selector::{Labels, Operator, Requirement, Selector, is_name, is_subdomain};
+pub use series::Series;

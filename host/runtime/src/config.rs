@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::config::{self, duration, or_default};
-use quarterdeck_formats::{Quantity, is_name, is_subdomain};
+use quarterdeck_formats::load::LoadSource;
+use quarterdeck_formats::{Quantity, Selector, is_name, is_subdomain};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -102,6 +103,7 @@ pub struct PluginConfig {
     memory: Option<Quantity>,
     /// Lower runs first. Equals run in the order of their names.
     pub order: i32,
+    weight: Option<u8>,
     /// The plugin's own.
     #[serde(deserialize_with = "or_default")]
     pub settings: Map<String, Value>,
@@ -111,6 +113,9 @@ pub struct PluginConfig {
     /// What else it may read.
     #[serde(deserialize_with = "or_default")]
     pub grants: Vec<Grant>,
+    /// The workloads whose scale-downs it sees without their asking.
+    #[serde(deserialize_with = "or_default")]
+    pub workloads: Workloads,
     admission: Option<Overrides>,
     scheduling: Option<Overrides>,
     topology: Option<Overrides>,
@@ -118,6 +123,16 @@ pub struct PluginConfig {
     scale_down: Option<Overrides>,
     #[serde(alias = "pool-sizing")]
     pool_sizing: Option<Overrides>,
+}
+
+/// Opts workloads in to a `scale-down` plugin.
+#[derive(Debug, Default, Clone, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Workloads {
+    /// By their labels and those of their pod template.
+    pub selector: Option<Selector>,
+    /// For those that name no source of their own.
+    pub load: Option<LoadSource>,
 }
 
 /// The keys that can also be set for one interface.
@@ -145,7 +160,11 @@ impl PluginConfig {
             let valid = memory.is_none_or(|memory| MEMORIES.contains(&memory.units()));
             ensure!(valid, "`memory` must be from 1Mi to 2Gi");
         }
+        ensure!(config.weight() <= 100, "`weight` must be from 0 to 100");
         config.matching.validate().context("match")?;
+        let Workloads { selector, load } = &config.workloads;
+        selector.iter().try_for_each(Selector::validate).context("workloads.selector")?;
+        ensure!(selector.is_some() || load.is_none(), "`workloads.load` needs a `selector`");
         for (index, grant) in config.grants.iter().enumerate() {
             grant.validate().with_context(|| format!("grants[{index}]"))?;
         }
@@ -171,15 +190,28 @@ impl PluginConfig {
             && self.overrides(interface).on_failure.unwrap_or(default) == OnFailure::Deny
     }
 
-    fn overrides(&self, interface: Interface) -> Overrides {
-        let own = match interface {
+    /// What its scores for nodes are multiplied by.
+    pub fn weight(&self) -> u32 {
+        self.weight.unwrap_or(1).into()
+    }
+
+    /// Whether the `.yaml` has a section for an interface.
+    pub fn mentions(&self, interface: Interface) -> bool {
+        self.section(interface).is_some()
+    }
+
+    fn section(&self, interface: Interface) -> Option<Overrides> {
+        match interface {
             Interface::Admission => self.admission,
             Interface::Scheduling => self.scheduling,
             Interface::Topology => self.topology,
             Interface::ScaleDown => self.scale_down,
             Interface::PoolSizing => self.pool_sizing,
         }
-        .unwrap_or_default();
+    }
+
+    fn overrides(&self, interface: Interface) -> Overrides {
+        let own = self.section(interface).unwrap_or_default();
         Overrides {
             on_failure: own.on_failure.or(self.on_failure),
             timeout: own.timeout.or(self.timeout),

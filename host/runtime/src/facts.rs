@@ -56,7 +56,9 @@ pub trait Candidates {
     fn free(&self, resource: &str) -> Vec<i64>;
     fn label_column(&self, key: &str) -> Vec<u32>;
     fn pod_count(&self, namespace: Option<&str>, labels: &[wit::Label]) -> Vec<u32>;
-    fn label_value(&self, id: u32) -> Option<String>;
+    fn label_value(&self, key: &str, id: u32) -> Option<String>;
+    fn label_id(&self, key: &str, value: &str) -> Option<u32>;
+    fn find_node(&self, name: &str) -> Option<u32>;
     fn node_name(&self, node: u32) -> String;
     fn node_pods(&self, node: u32) -> Vec<wit::Pod>;
     fn pod_object(&self) -> String;

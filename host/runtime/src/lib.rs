@@ -17,7 +17,7 @@ mod sandbox;
 pub mod wit;
 
 pub use answers::{Review, Verdict};
-pub use config::{Grant, Limits, Mode, OnFailure, PluginConfig};
+pub use config::{Grant, Limits, Mode, OnFailure, PluginConfig, Workloads};
 pub use directory::{Loader, PluginSet, Registry, Slot};
 pub use facts::{Candidates, Context, Facts, NoFacts};
 pub use failure::Failure;

@@ -14,7 +14,7 @@ use crate::bindings::quarterdeck::policy::host;
 /// | `validate` | `fn(&S) -> Result<()>`, run at load, for what the type alone cannot check |
 /// | `reads` | the kinds that the plugin reads, as `[("v1", "Namespace")]` |
 /// | `admission` | `(fn(&S) -> Subscription, fn(&Request, &S) -> Result<Decision>)` |
-/// | `scheduling` | `fn(&Pod, u32, &S) -> Result<Placement>` |
+/// | `scheduling` | `fn(&Pod, &Nodes, &S) -> Result<Placement>` |
 /// | `topology` | `fn(&Machine, &[Demand], &S) -> Result<Option<Alignment>>` |
 /// | `scale_down` | `fn(&Request, &S) -> Result<Choice>` |
 /// | `pool_sizing` | `fn(&Pool, &S) -> Result<Plan>` |
@@ -52,6 +52,7 @@ macro_rules! plugin {
                 }
 
                 fn validate_settings() -> Answer<(), String> {
+                    $crate::export::locate_mistake::<$settings>()?;
                     with_settings(|_settings: &$settings| {
                         $($validate(_settings)?;)?
                         Ok(())
@@ -84,7 +85,8 @@ macro_rules! plugin {
                         pod: $crate::Pod,
                         node_count: u32,
                     ) -> Answer<$crate::scheduling::Placement, String> {
-                        with_settings(|settings: &$settings| $place(&pod, node_count, settings))
+                        let nodes = $crate::scheduling::Nodes::new(node_count);
+                        with_settings(|settings: &$settings| $place(&pod, &nodes, settings))
                     }
                 }
                 #[cfg(target_arch = "wasm32")]
@@ -141,6 +143,20 @@ pub fn with_settings<S: DeserializeOwned, T>(
     std::panic::set_hook(Box::new(|panic| host::log(host::Level::Error, &panic.to_string())));
     let settings = serde_json::from_str(&host::settings()).map_err(without_position)?;
     call(&settings).map_err(|error| error.to_string())
+}
+
+/// Says at which key the settings do not fit their type. Decisions skip the cost of this.
+pub fn locate_mistake<S: DeserializeOwned>() -> Result<(), String> {
+    let json = host::settings();
+    let parsed = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&json));
+    parsed.map(|_: S| ()).map_err(|error| {
+        let path = error.path().to_string();
+        let cause = without_position(error.into_inner());
+        if path == "." || cause.starts_with("unknown field") && !path.contains('.') {
+            return cause;
+        }
+        format!("{path}: {cause}")
+    })
 }
 
 /// Positions count within the JSON that the host made, not within the user's YAML.

@@ -1,7 +1,7 @@
 //! Whatever a plugin does, the cluster and the daemon can still start.
 
 use anyhow::Result;
-use quarterdeck_testbed::{ControlPlane, Daemon, User, eventually, objects};
+use quarterdeck_testbed::{ControlPlane, Daemon, Scratch, User, eventually, objects};
 use serde_json::{Value, json};
 
 use crate::probe::{probes, rules, until_refused};
@@ -44,7 +44,18 @@ async fn a_cluster_restarts_behind_a_wildcard_that_fails_closed() -> Result<()> 
         ))
         .await?;
 
+    let join = async |name: &str, group: &str| {
+        let file = Scratch::new()?;
+        let node = file.write("node.json", objects::node(name).to_string())?.display().to_string();
+        let groups = ["--as-group", "system:masters", "--as-group", group];
+        admin.kubectl(&[&["create", "-f", &node, "--as", "someone"], &groups[..]].concat()).await
+    };
+    join("a", "system:nodes").await?;
+    join("b", "people").await.unwrap_err();
+
+    // Ready means that the entries already trust the new certificate.
     daemon.restart().await?;
+    assert_eq!(daemon.plugin_status("wall").await?["registered"], true);
     until_refused("wall: never", async || admin.dry_run(&config_map("default")).await).await;
     Ok(())
 }

@@ -110,6 +110,18 @@ async fn configurations_are_made_only_when_asked_and_stay_deleted() -> Result<()
 }
 
 #[tokio::test]
+async fn two_daemons_that_claim_one_configuration_pause_and_say_so() -> Result<()> {
+    let cluster = ControlPlane::start().await?;
+    let start = async || {
+        Daemon::on(&cluster).plugin_dir(probes([("a", "")])?).create_webhooks().spawn().await
+    };
+    let daemons = [start().await?, start().await?];
+    let complains = |daemon: &Daemon| daemon.log().contains("is a second daemon using");
+    eventually("one of them complains", async || daemons.iter().any(complains)).await;
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_plugin_that_is_broken_at_start_up_fails_only_its_last_registered_matches() -> Result<()>
 {
     let cluster = ControlPlane::start().await?;
@@ -141,6 +153,17 @@ async fn a_plugin_that_is_broken_at_start_up_fails_only_its_last_registered_matc
     admin.dry_run(&objects::reference("v1", "ConfigMap", "default", "a")).await?;
     admin.dry_run(&objects::deployment("web", 1)).await?;
     assert_eq!(daemon.plugin_status("closed").await?["state"], "broken");
+
+    let switch = async |off: &str| {
+        let patch = json!({"metadata": {"annotations": {"quarterdeck.dev/disabled": off}}});
+        admin.patch(&configuration(VALIDATING), &patch).await
+    };
+    switch("closed").await?;
+    daemon.wait_for_plugin("closed", "off").await?;
+    until_in_step(&daemon, "good").await;
+    eventually("pods are admitted", async || admin.dry_run(&objects::pod("web")).await).await;
+    switch("").await?;
+    until_refused(broken, async || admin.dry_run(&objects::pod("web")).await).await;
 
     probe::install(&daemon.plugins, "closed", "")?;
     eventually("pods are admitted again", async || admin.dry_run(&objects::pod("web")).await).await;

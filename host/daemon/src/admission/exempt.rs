@@ -4,6 +4,7 @@
 //! skip the webhook even when the daemon is down.
 
 use quarterdeck_runtime::Match;
+use quarterdeck_runtime::wit::admission::Request;
 use serde_json::Value;
 
 use super::call::Call;
@@ -13,6 +14,13 @@ use crate::api::FIELD_MANAGER;
 /// their callers, and how the daemon learns its own name.
 const GROUPS: [&str; 2] = ["authentication.k8s.io", "authorization.k8s.io"];
 const LEASES: (&str, &str) = ("coordination.k8s.io", "leases");
+
+/// A node must be able to join and turn ready, or the daemon's own pod would have nowhere to run.
+/// So what kubelets and the built-in controllers do to these is left alone.
+const NODE_LIFECYCLE: [&str; 2] = ["/nodes", "certificates.k8s.io/certificatesigningrequests"];
+const NODE_AGENTS: [&str; 3] =
+    ["system:nodes", "system:bootstrappers", "system:serviceaccounts:kube-system"];
+const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
 
 /// Who the daemon is to the API server.
 #[derive(Debug, Clone)]
@@ -44,7 +52,15 @@ pub fn is_protected(call: &Call, namespaces: [&str; 2], own_user: Option<&OwnUse
     call.namespace().is_some_and(|namespace| namespaces.contains(&namespace))
         || GROUPS.contains(&group)
         || (group, resource) == LEASES
+        || brings_up_a_node(call)
         || own_user.is_some_and(|user| user.made(call))
+}
+
+fn brings_up_a_node(call: &Call) -> bool {
+    let Request { api_group, resource, user, .. } = &*call.request;
+    NODE_LIFECYCLE.iter().any(|it| it.split_once('/') == Some((api_group, resource)))
+        && (user.name == CONTROLLER_MANAGER
+            || user.groups.iter().any(|group| NODE_AGENTS.contains(&group.as_str())))
 }
 
 pub fn is_exempt(call: &Call, matching: &Match) -> bool {
@@ -62,20 +78,30 @@ pub fn conditions(own_user: &OwnUser, matching: &Match) -> Vec<(&'static str, St
         literal(LEASES.0),
         literal(LEASES.1),
     );
-    let mut exclusions =
-        vec![("not-control-plane", control_plane), ("not-quarterdeck", own_user.as_cel())];
+    let node_lifecycle = format!(
+        "request.resource.group + '/' + request.resource.resource in {} && (request.userInfo.username == {} || {})",
+        literal(&NODE_LIFECYCLE[..]),
+        literal(CONTROLLER_MANAGER),
+        is_member(&NODE_AGENTS[..]),
+    );
+    let mut exclusions = vec![
+        ("not-control-plane", control_plane),
+        ("not-node-lifecycle", node_lifecycle),
+        ("not-quarterdeck", own_user.as_cel()),
+    ];
     if !matching.exempt_users.is_empty() {
         let users = literal(&matching.exempt_users[..]);
         exclusions.push(("not-exempt-user", format!("request.userInfo.username in {users}")));
     }
     if !matching.exempt_groups.is_empty() {
-        let groups = literal(&matching.exempt_groups[..]);
-        let member = format!(
-            "has(request.userInfo.groups) && request.userInfo.groups.exists(g, g in {groups})"
-        );
-        exclusions.push(("not-exempt-group", member));
+        exclusions.push(("not-exempt-group", is_member(&matching.exempt_groups[..])));
     }
     exclusions.into_iter().map(|(name, exclusion)| (name, format!("!({exclusion})"))).collect()
+}
+
+fn is_member(groups: impl Into<Value>) -> String {
+    let groups = literal(groups);
+    format!("has(request.userInfo.groups) && request.userInfo.groups.exists(g, g in {groups})")
 }
 
 /// JSON strings and lists are valid CEL, so a name can never become code.

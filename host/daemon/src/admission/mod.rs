@@ -1,6 +1,6 @@
 //! Admission: whether the API server accepts a request, and with what changes.
 
-mod call;
+pub(crate) mod call;
 mod exempt;
 pub(crate) mod offline;
 mod outcome;
@@ -8,8 +8,9 @@ mod pipeline;
 pub(crate) mod registration;
 mod selection;
 pub(crate) mod webhook;
-mod wire;
+pub(crate) mod wire;
 
+pub(crate) use outcome::{Outcome, Refusal};
 pub use pipeline::Admission;
 pub(crate) use registration::Registered;
 pub use webhook::answer;

@@ -8,7 +8,7 @@ use quarterdeck_runtime::wit::admission::Phase;
 use quarterdeck_runtime::{
     Context, Failure, Interface, Match, Mode, Plugin, PluginSet, Review, Slot, Verdict,
 };
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use super::call::Call;
 use super::exempt::{self, OwnUser};
@@ -22,18 +22,29 @@ use crate::host::Answer;
 /// Nobody waits for a plugin in monitor mode, so this only bounds its queue.
 const TRIAL_BUDGET: Duration = Duration::from_secs(30);
 
+/// Bytes of objects that may wait for plugins in monitor mode. Unlike a caller, nothing else
+/// holds them back.
+const TRIAL_BYTES: usize = 64 << 20;
+
 /// The admission decision.
 pub struct Admission {
     pub(super) host: Arc<Host>,
     /// What the API server has been told.
     pub(crate) registered: watch::Sender<Registered>,
     pub(super) own_user: OnceLock<OwnUser>,
+    trial_room: Arc<Semaphore>,
 }
 
 impl Admission {
     /// Admission through a host's plugins.
     pub fn new(host: Arc<Host>) -> Arc<Self> {
-        Arc::new(Self { host, registered: watch::Sender::default(), own_user: OnceLock::new() })
+        let (registered, own_user) = Default::default();
+        Arc::new(Self {
+            host,
+            registered,
+            own_user,
+            trial_room: Semaphore::new(TRIAL_BYTES).into(),
+        })
     }
 
     /// Runs one phase, leaving the patched object in `call` and the rest in `outcome`.
@@ -86,6 +97,22 @@ impl Admission {
                 outcome.trials.push(Trial { plugin: plugin.clone(), call: call.clone() });
             }
         }
+    }
+
+    /// Runs a trial in the background, or counts it as failed if too much is already waiting.
+    pub(super) fn spawn_trial(self: &Arc<Self>, trial: Trial) {
+        let objects = [&trial.call.request.object, &trial.call.request.old_object];
+        let bytes = objects.into_iter().flatten().fold(1024, |sum, json| sum + json.len() as u32);
+        let Ok(room) = self.trial_room.clone().try_acquire_many_owned(bytes) else {
+            let failure = Err(&Failure::Overloaded);
+            self.host.metrics.decided(&trial.plugin, Interface::Admission, failure, Duration::ZERO);
+            return;
+        };
+        let admission = self.clone();
+        tokio::spawn(async move {
+            let _room = room;
+            admission.run_trial(&trial).await
+        });
     }
 
     /// Asks a plugin in monitor mode. The answer is logged and counted like any other.

@@ -40,7 +40,11 @@ async fn handle(
     body: Bytes,
 ) -> Response {
     let entry = entry.as_ref().map(|Path(entry)| entry.as_str());
-    match answer(&admission, phase, entry, &body, budget(query.as_deref())).await {
+    respond(answer(&admission, phase, entry, &body, budget(query.as_deref())).await)
+}
+
+pub(crate) fn respond(reply: serde_json::Result<Vec<u8>>) -> Response {
+    match reply {
         Ok(reply) => ([(header::CONTENT_TYPE, "application/json")], reply).into_response(),
         Err(error) => (StatusCode::BAD_REQUEST, malformed(&error)).into_response(),
     }
@@ -66,10 +70,7 @@ pub async fn answer(
             wire::envelope(body).ok_or(error)?
         }
     };
-    for trial in outcome.trials.drain(..) {
-        let admission = admission.clone();
-        tokio::spawn(async move { admission.run_trial(&trial).await });
-    }
+    outcome.trials.drain(..).for_each(|trial| admission.spawn_trial(trial));
     envelope.reply(&outcome)
 }
 

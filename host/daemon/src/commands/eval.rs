@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
 use quarterdeck_formats::manifest::{self, Manifest};
@@ -10,14 +11,23 @@ use quarterdeck_runtime::{Interface, Slot};
 use serde::Serialize;
 
 use super::{Exit, Format, report, saved_cluster};
-use crate::Host;
 use crate::admission::{self, Admission};
 use crate::config::Config;
+use crate::{Host, scale_down, scheduling};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Say whether each manifest or AdmissionReview would be admitted, and with what changes.
     Admission(Args),
+    /// Say where each pod, or a pod of each workload, would go, and why other nodes lost.
+    Scheduling(Args),
+    /// Say which pods each Deployment or ReplicaSet would lose.
+    ScaleDown {
+        #[command(flatten)]
+        args: Args,
+        #[command(flatten)]
+        options: scale_down::offline::Options,
+    },
 }
 
 #[derive(clap::Args)]
@@ -45,7 +55,30 @@ pub async fn run(command: Command) -> Result<Exit> {
             let admission = Admission::new(args.host(Interface::Admission)?);
             args.for_each_input(async |manifest| {
                 let report = admission::offline::evaluate(&admission, manifest).await?;
-                Ok((report.allowed, report))
+                Ok(Some((report.allowed, report)))
+            })
+            .await
+        }
+        Command::Scheduling(args) => {
+            ensure!(!args.objects.is_empty(), "give the cluster's nodes and pods with --objects");
+            let host = args.host(Interface::Scheduling)?;
+            host.model.follow_storage()?;
+            host.await_grants(
+                host.plugins().deciding(Interface::Scheduling).into_iter(),
+                Duration::MAX,
+            )
+            .await;
+            args.for_each_input(async |manifest| {
+                let report = scheduling::offline::evaluate(&host, manifest).await?;
+                Ok(report.map(|report| (report.node.is_some(), report)))
+            })
+            .await
+        }
+        Command::ScaleDown { args, options } => {
+            let host = args.host(Interface::ScaleDown)?;
+            args.for_each_input(async |manifest| {
+                let report = scale_down::offline::evaluate(&host, &options, manifest).await?;
+                Ok(report.map(|report| (!report.held, report)))
             })
             .await
         }
@@ -68,10 +101,10 @@ impl Args {
         Ok(Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace()))
     }
 
-    /// Prints a report on each object. A bad file or object is reported, and the rest go on.
+    /// Prints a report on each object that has one. A bad file or object is reported, and the rest go on.
     async fn for_each_input<R: Display + Serialize>(
         &self,
-        decide: impl AsyncFn(Manifest) -> Result<(bool, R)>,
+        decide: impl AsyncFn(Manifest) -> Result<Option<(bool, R)>>,
     ) -> Result<Exit> {
         let mut exits = Vec::new();
         for file in &self.files {
@@ -81,7 +114,8 @@ impl Args {
             });
             for manifest in manifests {
                 exits.push(match decide(manifest).await {
-                    Ok((passed, decision)) => {
+                    Ok(None) => continue,
+                    Ok(Some((passed, decision))) => {
                         self.output.print(&decision)?;
                         if passed { Exit::Success } else { Exit::Denied }
                     }

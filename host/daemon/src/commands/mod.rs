@@ -56,7 +56,8 @@ enum Format {
 pub fn main() -> ExitCode {
     let command = Command::parse();
     match &command {
-        Command::Run(args) => start_logging(args.log_format, "info"),
+        // The model logs each failed watch itself, in fewer words than the client does.
+        Command::Run(args) => start_logging(args.log_format, "info,kube_runtime=error"),
         // These print their own findings, so the log has only what plugins write.
         _ => start_logging(Format::Text, "error,quarterdeck_runtime=info"),
     }

@@ -2,6 +2,8 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use quarterdeck_cluster::Model;
@@ -14,10 +16,17 @@ use super::{Exit, Format, saved_cluster};
 use crate::admission::registration::Registrar;
 use crate::admission::{Admission, webhook};
 use crate::config::Config;
+use crate::events::Events;
+use crate::scale_down::{self, ScaleDown};
+use crate::scheduling::extender::{self, Extender, Waker};
+use crate::scheduling::{Binder, Scheduling, direct};
 use crate::server::admin::Admin;
 use crate::server::certificate::Certificate;
 use crate::server::https;
 use crate::{Host, api};
+
+/// How long bindings that are under way may take at shutdown.
+const BIND_DRAIN: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -79,20 +88,46 @@ pub async fn run(args: Args) -> Result<Exit> {
     tokio::spawn(axum::serve(admin_listener, admin.clone().routes()).into_future());
     tracing::info!(webhook = %address, admin = %admin_address, "listening");
 
+    let scheduling = Scheduling::new(host.clone());
+    let (mut cluster, mut scheduler) = (None, None);
     if let Some(client) = client {
         let mut registrar = Registrar::new(
-            client,
+            client.clone(),
             admission.clone(),
             registry.clone(),
             &config.webhooks,
             address,
             ca_bundle,
         )?;
+        // Nothing is decided before it is known which plugins are switched off.
         shutdown.run_until_cancelled(registrar.catch_up()).await;
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
+
+        let events = Events::start(host.clone(), client.clone());
+        cluster = Some(extender::Cluster {
+            binder: Binder::new(host.clone(), client.clone(), events.clone()),
+            waker: Waker::start(scheduling.clone(), client.clone()),
+            scale_down: ScaleDown::start(host, client.clone(), events.clone(), config.scale_down),
+        });
+        scheduler = config.scheduler.enabled.then(|| {
+            let (scheduling, shutdown) = (scheduling.clone(), shutdown.clone());
+            tokio::spawn(direct::writes::run(
+                scheduling,
+                config.scheduler,
+                client,
+                events,
+                shutdown,
+            ))
+        });
     }
+    let routes = webhook::routes(admission)
+        .merge(scale_down::webhook::routes(cluster.as_ref().map(|it| it.scale_down.clone())))
+        .merge(extender::routes(Arc::new(Extender { scheduling, cluster })));
     admin.set_serving();
-    https::serve(listener, certificate, webhook::routes(admission), shutdown).await;
+    https::serve(listener, certificate, routes, shutdown).await;
+    if let Some(last_bindings) = scheduler {
+        let _ = tokio::time::timeout(BIND_DRAIN, last_bindings).await;
+    }
     tracing::info!("stopped");
     Ok(Exit::Success)
 }

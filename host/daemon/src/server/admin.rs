@@ -74,7 +74,8 @@ async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
     }
     if !admin.was_ready.load(Ordering::Relaxed) {
         let mut waiting = admin.host.unsynced(&admin.host.model.snapshot());
-        if !admin.serving.load(Ordering::Relaxed) {
+        if !admin.serving.load(Ordering::Relaxed) || admin.admission.registered.borrow().is_outdated
+        {
             waiting.push("the webhook configurations".into());
         }
         if !waiting.is_empty() {

@@ -163,7 +163,8 @@ mod tests {
 
     #[test]
     fn victims_must_be_the_right_number_distinct_and_include_the_doomed() {
-        let candidate = |doomed| scale_down::Candidate {
+        let candidate = |doomed: bool| scale_down::Candidate {
+            ready: !doomed,
             namespace: None,
             name: "pod".into(),
             labels: Vec::new(),

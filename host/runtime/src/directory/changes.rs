@@ -72,7 +72,13 @@ impl Changes {
 
     fn note(&mut self, event: &Event) {
         for path in &event.paths {
-            if *path == self.directory {
+            let replaces = matches!(
+                event.kind,
+                EventKind::Create(_)
+                    | EventKind::Remove(_)
+                    | EventKind::Modify(ModifyKind::Name(_))
+            );
+            if replaces && *path == self.directory {
                 // A replacement can get the old inode's number, so comparing those is not enough.
                 self.watched = None;
             }
@@ -130,4 +136,27 @@ impl Changes {
 /// A link arrives whole, and no event ever closes it.
 fn is_empty_file(path: &Path) -> bool {
     fs::symlink_metadata(path).is_ok_and(|it| it.is_file() && it.len() == 0)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn touching_the_directory_does_not_forget_a_half_written_file() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut changes = Changes::of(directory.path().into());
+        let mut file = fs::File::create(directory.path().join("a.yaml")).unwrap();
+        file.write_all(b"mode: ").unwrap();
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o750)).unwrap();
+        // Events come in order, so once this one is in, so are the others.
+        let _last = fs::File::create(directory.path().join("b.yaml")).unwrap();
+        while !changes.writers.contains_key(std::ffi::OsStr::new("b.yaml")) {
+            assert!(changes.wait(WRITER_PATIENCE), "an event was lost");
+        }
+        assert_eq!(changes.writers.len(), 2);
+    }
 }

@@ -31,14 +31,15 @@ pub struct Registry {
 
 impl Registry {
     /// Loads the directory, which blocks, and then follows it until the registry is dropped.
-    pub fn follow(directory: &Path, mut loader: Loader) -> Result<Arc<Self>> {
+    pub fn follow(directory: &Path, loader: Loader) -> Result<Arc<Self>> {
         // Not canonical: the path may be a symlink that is later pointed somewhere else.
         let directory: PathBuf = std::path::absolute(directory)?.components().collect();
         let changes = Changes::of(directory.clone());
         let registry = Arc::new(Self { sets: watch::Sender::default() });
-        registry.publish(Ok(loader.load_directory(&directory)?));
-
-        let follower = Follower { directory, loader, changes, registry: Arc::downgrade(&registry) };
+        let mut follower =
+            Follower { directory, loader, changes, registry: Arc::downgrade(&registry) };
+        let reading = follower.read_when_settled()?;
+        registry.publish(Ok(follower.loader.load(reading)));
         thread::Builder::new()
             .name("plugin-reload".into())
             .spawn(|| follower.run())

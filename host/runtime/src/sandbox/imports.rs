@@ -97,8 +97,16 @@ impl candidates::Host for Guest {
         Ok(self.candidates()?.pod_count(namespace.as_deref(), &labels))
     }
 
-    fn label_value(&mut self, id: u32) -> Result<Option<String>> {
-        Ok(self.candidates()?.label_value(id))
+    fn label_value(&mut self, key: String, id: u32) -> Result<Option<String>> {
+        Ok(self.candidates()?.label_value(&key, id))
+    }
+
+    fn label_id(&mut self, key: String, value: String) -> Result<Option<u32>> {
+        Ok(self.candidates()?.label_id(&key, &value))
+    }
+
+    fn find_node(&mut self, name: String) -> Result<Option<u32>> {
+        Ok(self.candidates()?.find_node(&name))
     }
 
     fn node_name(&mut self, node: u32) -> Result<String> {

@@ -2,9 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use futures::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::runtime::watcher;
@@ -15,6 +15,9 @@ use tokio::sync::Notify;
 
 use crate::api;
 use crate::config::Webhooks;
+
+/// Two daemons that share a configuration would otherwise undo each other as fast as they can.
+const UNDO_PAUSE: Duration = Duration::from_secs(5);
 
 /// RBAC does not let the daemon do this, so waiting will not help.
 #[derive(Debug)]
@@ -31,6 +34,8 @@ pub struct Configuration {
     /// The entries last sent and what the API server made of them. Comparing with these, and not
     /// the one with the other, keeps a default that it adds from causing endless writes.
     last_write: Option<(Vec<Value>, Vec<Value>)>,
+    /// When someone else's edit was last undone.
+    last_undo: Option<Instant>,
 }
 
 impl Configuration {
@@ -52,6 +57,7 @@ impl Configuration {
             should_create: webhooks.create,
             object: None,
             last_write: None,
+            last_undo: None,
         }
     }
 
@@ -88,6 +94,13 @@ impl Configuration {
                 .as_ref()
                 .is_some_and(|(sent, stored)| *sent == entries && stored == current);
         let Some(mut object) = self.object.clone().filter(|_| !unchanged) else { return Ok(()) };
+        if self.last_write.as_ref().is_some_and(|(sent, _)| *sent == entries) {
+            ensure!(
+                self.last_undo.is_none_or(|undo| undo.elapsed() >= UNDO_PAUSE),
+                "something keeps rewriting {self}; is a second daemon using the same name?"
+            );
+            self.last_undo = Some(Instant::now());
+        }
         object.data["webhooks"] = entries.clone().into();
         let replaced = self.api.replace(&self.name, &api::own_write(), &object).await;
         self.object = Some(replaced.map_err(explain).with_context(|| format!("updating {self}"))?);

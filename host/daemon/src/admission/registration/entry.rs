@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use base64::Engine;
-use quarterdeck_formats::{Operator, Requirement, is_subdomain};
+use quarterdeck_formats::{Operator, Requirement, Selector, is_subdomain};
 use quarterdeck_runtime::wit::admission::Phase;
 use quarterdeck_runtime::{Interface, Match, Plugin, PluginSet, Slot};
 use serde_json::{Value, json};
@@ -12,9 +12,13 @@ use sha2::{Digest, Sha256};
 use crate::admission::exempt::{self, OwnUser};
 use crate::admission::{pipeline, webhook};
 use crate::config::Service;
+use crate::scale_down;
 
-/// Ends the name of every entry that the daemon manages. Others are left as they are.
+/// Ends the name of every plugin's entry.
 const SUFFIX: &str = ".plugins.quarterdeck.dev";
+
+/// The one entry that the daemon manages and that belongs to no single plugin.
+const SCALE_DOWN: &str = "scale-down.quarterdeck.dev";
 
 /// A plugin's name as a DNS name, which an entry's name and path must be.
 pub fn slug(name: &str) -> Cow<'_, str> {
@@ -26,7 +30,12 @@ pub fn slug(name: &str) -> Cow<'_, str> {
     format!("{plain:.56}-{:.6}", format!("{:x}", Sha256::digest(name))).into()
 }
 
-/// The slug in the name of an entry that the daemon manages.
+/// Entries that the daemon does not manage are left as they are.
+pub fn is_managed(entry: &Value) -> bool {
+    slug_of(entry).is_some() || entry["name"] == SCALE_DOWN
+}
+
+/// The slug in the name of a plugin's entry.
 pub fn slug_of(entry: &Value) -> Option<&str> {
     entry["name"].as_str()?.strip_suffix(SUFFIX)
 }
@@ -49,42 +58,75 @@ pub struct Template<'a> {
 impl Template<'_> {
     /// The entries that one configuration should have, given those that it has.
     pub fn entries(&self, set: &PluginSet, phase: Phase, existing: &[Value]) -> Vec<Value> {
-        let foreign = existing.iter().filter(|entry| slug_of(entry).is_none()).cloned();
-        let kept =
-            set.switched_on().filter_map(|(name, slot)| self.kept(phase, name, slot, existing));
+        let foreign = existing.iter().filter(|entry| !is_managed(entry)).cloned();
+        let kept = set.slots.keys().filter_map(|name| self.kept(set, phase, name, existing));
         let loaded = pipeline::subscribers(set, phase)
             .filter(|(_, matching)| !matching.rules.is_empty())
             .map(|(plugin, matching)| self.entry(phase, plugin, matching));
-        foreign.chain(kept).chain(loaded).collect()
+        let picks_victims =
+            phase == Phase::Validate && !set.deciding(Interface::ScaleDown).is_empty();
+        foreign.chain(kept).chain(loaded).chain(picks_victims.then(|| self.scale_down())).collect()
     }
 
-    /// A plugin that is broken keeps the entry that it last had.
-    fn kept(&self, phase: Phase, name: &str, slot: &Slot, existing: &[Value]) -> Option<Value> {
-        let Slot::Broken { config, .. } = slot else { return None };
-        let mut entry = existing.iter().find(|entry| slug_of(entry) == Some(&slug(name)))?.clone();
-        entry["clientConfig"] = self.client_config(phase, name);
-        if config.as_ref().is_some_and(|config| !config.fails_closed(Interface::Admission)) {
-            entry["failurePolicy"] = "Ignore".into();
-        }
-        Some(entry)
+    /// It has no object selector, since a `Scale` has no labels.
+    fn scale_down(&self) -> Value {
+        json!({
+            "name": SCALE_DOWN,
+            "clientConfig": self.client_config(scale_down::webhook::PATH),
+            "rules": [{
+                "operations": ["UPDATE"],
+                "apiGroups": ["apps"],
+                "apiVersions": ["v1"],
+                "resources": ["replicasets", "replicasets/scale"],
+                "scope": "Namespaced",
+            }],
+            "namespaceSelector": self.unprotected(Selector::default()),
+            "objectSelector": {},
+            "matchConditions": [{"name": "shrinks", "expression": scale_down::webhook::CONDITION}],
+            "matchPolicy": "Equivalent",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": scale_down::webhook::TIMEOUT_SECONDS,
+            "sideEffects": "NoneOnDryRun",
+            "admissionReviewVersions": ["v1"],
+        })
     }
 
-    fn entry(&self, phase: Phase, plugin: &Plugin, matching: &Match) -> Value {
-        let config = plugin.config();
-        let mut namespaces = matching.namespace_selector.clone();
+    fn unprotected(&self, mut namespaces: Selector) -> Selector {
         namespaces.match_expressions.push(Requirement {
             key: "kubernetes.io/metadata.name".into(),
             operator: Operator::NotIn,
             values: self.protected_namespaces.map(String::from).into(),
         });
+        namespaces
+    }
+
+    /// A plugin that is broken or switched off keeps the entry that it last had, since that may be
+    /// all that is known of its rules by the time it is switched on.
+    fn kept(&self, set: &PluginSet, phase: Phase, name: &str, existing: &[Value]) -> Option<Value> {
+        let slot = set.slots.get(name).filter(|it| it.plugin().is_none() || set.is_off(name))?;
+        let mut entry = existing.iter().find(|entry| slug_of(entry) == Some(&slug(name)))?.clone();
+        entry["clientConfig"] = self.client_config(&path(phase, name));
+        if matches!(slot, Slot::Broken { config: Some(it), .. } if !it.fails_closed(Interface::Admission))
+        {
+            entry["failurePolicy"] = "Ignore".into();
+        }
+        let off = json!({"name": "switched-on", "expression": "false"});
+        let others = entry["matchConditions"].as_array().into_iter().flatten();
+        let others = others.filter(|it| **it != off).cloned();
+        entry["matchConditions"] = others.chain(set.is_off(name).then(|| off.clone())).collect();
+        Some(entry)
+    }
+
+    fn entry(&self, phase: Phase, plugin: &Plugin, matching: &Match) -> Value {
+        let config = plugin.config();
         let conditions = exempt::conditions(self.own_user, matching)
             .into_iter()
             .map(|(name, expression)| json!({"name": name, "expression": expression}));
         let mut entry = json!({
             "name": format!("{}{SUFFIX}", slug(plugin.name())),
-            "clientConfig": self.client_config(phase, plugin.name()),
+            "clientConfig": self.client_config(&path(phase, plugin.name())),
             "rules": matching.rules,
-            "namespaceSelector": namespaces,
+            "namespaceSelector": self.unprotected(matching.namespace_selector.clone()),
             "objectSelector": matching.object_selector,
             "matchConditions": conditions.collect::<Value>(),
             "matchPolicy": "Equivalent",
@@ -101,8 +143,7 @@ impl Template<'_> {
         entry
     }
 
-    fn client_config(&self, phase: Phase, name: &str) -> Value {
-        let path = format!("{}/{}", webhook::path(phase), slug(name));
+    fn client_config(&self, path: &str) -> Value {
         let ca_bundle = base64::engine::general_purpose::STANDARD.encode(self.ca_bundle);
         match self.address {
             Address::Url(url) => json!({"caBundle": ca_bundle, "url": format!("{url}{path}")}),
@@ -112,6 +153,10 @@ impl Template<'_> {
             }),
         }
     }
+}
+
+fn path(phase: Phase, plugin: &str) -> String {
+    format!("{}/{}", webhook::path(phase), slug(plugin))
 }
 
 #[cfg(test)]

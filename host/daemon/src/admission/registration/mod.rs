@@ -19,7 +19,7 @@ use tokio::task::JoinSet;
 
 use self::configuration::Configuration;
 pub(crate) use self::entry::slug;
-use self::entry::{Address, Template, slug_of};
+use self::entry::{Address, Template, is_managed, slug_of};
 use super::Admission;
 use super::exempt::OwnUser;
 use crate::api;
@@ -38,6 +38,8 @@ pub(crate) struct Registered {
     /// The set of plugins that the entries were last brought in step with.
     pub generation: Option<u64>,
     pub error: Option<String>,
+    /// Whether the API server may still hold the authority or the address of an earlier process.
+    pub is_outdated: bool,
 }
 
 #[derive(Debug)]
@@ -124,6 +126,7 @@ impl Registrar {
             }
             tokio::time::sleep(RETRY).await;
         }
+        self.admission.registered.send_modify(|it| it.is_outdated = true);
     }
 
     pub async fn run(mut self) {
@@ -172,14 +175,14 @@ impl Registrar {
             own_user: &own_user,
             protected_namespaces: self.admission.host.protected_namespaces(),
         };
-        for configuration in &mut self.configurations {
-            // Or a daemon tried out on a laptop would take over the cluster's real one's entries.
+        for configuration in &self.configurations {
             ensure!(
-                self.address_is_chosen
-                    || configuration.entries().iter().all(|it| !is_elsewhere(it, &self.address)),
+                configuration.entries().iter().all(|entry| self.may_take(entry)),
                 "{configuration} belongs to a daemon at another address; to take it over, set \
                  `webhooks.url` or `webhooks.service`, or pass --create-webhooks"
             );
+        }
+        for configuration in &mut self.configurations {
             let entries = template.entries(set, configuration.phase, configuration.entries());
             configuration.write(entries).await?;
         }
@@ -214,12 +217,22 @@ impl Registrar {
         if error.is_some() && error != self.admission.registered.borrow().error {
             tracing::warn!(error, "cannot keep the webhook entries in step; trying again");
         }
-        self.admission.registered.send_modify(|it| (it.generation, it.error) = (generation, error));
+        let mut entries = self.configurations.iter().flat_map(Configuration::entries);
+        let has_own = entries.any(|it| is_managed(it) && self.may_take(it));
+        self.admission.registered.send_modify(|it| {
+            it.is_outdated &= error.is_some() && has_own;
+            (it.generation, it.error) = (generation, error);
+        });
+    }
+
+    /// Or a daemon tried out on a laptop would take over the entries of the cluster's real one.
+    fn may_take(&self, entry: &Value) -> bool {
+        self.address_is_chosen || !is_elsewhere(entry, &self.address)
     }
 }
 
 fn is_elsewhere(entry: &Value, address: &Address) -> bool {
     let points_here =
         |url: &str| matches!(address, Address::Url(own) if url.starts_with(&format!("{own}/")));
-    slug_of(entry).is_some() && !entry["clientConfig"]["url"].as_str().is_some_and(points_here)
+    is_managed(entry) && !entry["clientConfig"]["url"].as_str().is_some_and(points_here)
 }

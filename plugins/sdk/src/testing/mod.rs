@@ -2,11 +2,14 @@
 //!
 //! What is set here holds for the current thread, and so for one test.
 
+pub(crate) mod candidates;
+
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+pub use self::candidates::{Node, offer, pod, set_pod_object};
 use crate::{Instant, Kind};
 
 /// API version, kind, namespace and name.

@@ -1,0 +1,158 @@
+//! Which nodes meet a pod's hard constraints. The answer is kube-scheduler 1.34's.
+
+mod neighbours;
+mod room;
+mod volumes;
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub use self::room::{lacks_room, preemption_would_help};
+use crate::column::Column;
+use crate::node_rules::NodeRules;
+use crate::{Node, NodeTable, Pod, Row, Snapshot};
+
+/// Why a pod can go nowhere, whatever the nodes are like.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Obstacle {
+    /// It uses this, which only kube-scheduler can arrange.
+    Unsupported(String),
+    /// Something that it needs is not there yet.
+    Missing(String),
+}
+
+/// The nodes that passed, and what became of the rest.
+#[derive(Debug, Default, Clone)]
+pub struct Feasible {
+    /// Their indexes, ascending.
+    pub nodes: Vec<u32>,
+    /// Each reason, and how many nodes it was the first to rule out.
+    pub ruled_out: Vec<(Cow<'static, str>, usize)>,
+}
+
+/// A pod's constraints, made ready to test the nodes of one snapshot.
+pub struct Fit<'a> {
+    nodes: &'a NodeTable,
+    rules: Arc<NodeRules>,
+    checks: Vec<Check<'a>>,
+}
+
+struct Check<'a> {
+    reason: Cow<'static, str>,
+    test: Test<'a>,
+}
+
+enum Test<'a> {
+    /// About a nanosecond a node.
+    Column(Option<&'a Column<i64>>, RangeInclusive<i64>),
+    Node(Box<NodeTest<'a>>),
+}
+
+type NodeTest<'a> = dyn Fn(u32, &Row, &Node) -> bool + 'a;
+
+impl<'a> Fit<'a> {
+    /// The constraints that follow from the pod's [`Demand`](crate::Demand) alone. Whether a node
+    /// meets them depends on no other node.
+    pub fn of_demand(snapshot: &'a Snapshot, pod: &'a Pod) -> Self {
+        let rules = pod.pending.as_ref().map(|it| it.node_rules.clone()).unwrap_or_default();
+        Self { nodes: snapshot.nodes(), rules, checks: room::checks(snapshot.nodes(), pod) }
+    }
+
+    /// Every constraint.
+    pub fn new(snapshot: &'a Snapshot, pod: &'a Pod) -> Result<Self, Obstacle> {
+        let mut fit = Self::of_demand(snapshot, pod);
+        fit.checks.extend(Self::prerequisites(snapshot, pod)?);
+        fit.checks.extend(neighbours::checks(snapshot, pod));
+        Ok(fit)
+    }
+
+    /// What [`Fit::new`] would fail with, found without looking at any node.
+    pub fn obstacle(snapshot: &'a Snapshot, pod: &'a Pod) -> Option<Obstacle> {
+        Self::prerequisites(snapshot, pod).err()
+    }
+
+    fn prerequisites(snapshot: &'a Snapshot, pod: &'a Pod) -> Result<Vec<Check<'a>>, Obstacle> {
+        match pod.pending.as_ref().and_then(|pending| pending.unsupported) {
+            Some(feature) => Err(Obstacle::Unsupported(feature.into())),
+            None => volumes::checks(snapshot, pod),
+        }
+    }
+
+    /// Tests every node.
+    pub fn feasible(&self) -> Feasible {
+        let screened = self.nodes.memos.screens.get(self.rules.clone(), || {
+            let all = self.nodes.iter().map(|(index, ..)| index).collect();
+            self.narrow(Feasible { nodes: all, ruled_out: Vec::new() }, &screen(&self.rules))
+        });
+        self.narrow(Feasible::clone(&screened), &self.checks)
+    }
+
+    /// Tests some nodes.
+    pub fn among(&self, nodes: &[u32]) -> Feasible {
+        // Room comes first here, since it rules out most and costs least.
+        let roomy =
+            self.narrow(Feasible { nodes: nodes.into(), ruled_out: Vec::new() }, &self.checks);
+        if roomy.nodes.is_empty() { roomy } else { self.narrow(roomy, &screen(&self.rules)) }
+    }
+
+    /// The first reason why a node will not do, as [`Fit::feasible`] counts it.
+    pub fn objection(&self, node: u32) -> Option<String> {
+        let screen = screen(&self.rules);
+        first_objection(self.nodes, screen.iter().chain(&self.checks), node)
+    }
+
+    fn narrow(&self, mut feasible: Feasible, checks: &[Check]) -> Feasible {
+        for check in checks {
+            let before = feasible.nodes.len();
+            check.retain(self.nodes, &mut feasible.nodes);
+            if feasible.nodes.len() < before {
+                feasible.ruled_out.push((check.reason.clone(), before - feasible.nodes.len()));
+            }
+        }
+        feasible
+    }
+}
+
+fn first_objection<'a>(
+    nodes: &NodeTable,
+    checks: impl IntoIterator<Item = &'a Check<'a>>,
+    node: u32,
+) -> Option<String> {
+    let mut remaining = vec![node];
+    checks.into_iter().find_map(|check| {
+        check.retain(nodes, &mut remaining);
+        remaining.is_empty().then(|| check.reason.to_string())
+    })
+}
+
+/// The checks on a node's own labels and taints.
+fn screen(rules: &NodeRules) -> [Check<'_>; 3] {
+    [
+        Check::node("node(s) were cordoned", |_, _, node| {
+            !node.cordoned || rules.tolerates_cordon()
+        }),
+        Check::node("node(s) had an untolerated taint", |_, _, node| rules.tolerates_taints(node)),
+        Check::node("node(s) didn't match the pod's node affinity or selector", |_, row, node| {
+            rules.selects(&row.name, node)
+        }),
+    ]
+}
+
+impl<'a> Check<'a> {
+    fn node(reason: &'static str, test: impl Fn(u32, &Row, &Node) -> bool + 'a) -> Self {
+        Self { reason: reason.into(), test: Test::Node(Box::new(test)) }
+    }
+
+    fn retain(&self, table: &NodeTable, nodes: &mut Vec<u32>) {
+        match &self.test {
+            Test::Column(Some(column), range) => column.retain_within(range, nodes),
+            Test::Column(None, range) => nodes.retain(|_| range.contains(&0)),
+            Test::Node(test) => nodes.retain(|&index| {
+                table
+                    .row(index)
+                    .is_some_and(|row| row.node.as_ref().is_some_and(|node| test(index, row, node)))
+            }),
+        }
+    }
+}

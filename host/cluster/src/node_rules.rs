@@ -1,0 +1,84 @@
+//! A pod's constraints on a node's labels and taints.
+
+use quarterdeck_formats::{Labels, Requirement};
+use serde::Deserialize;
+
+use crate::Node;
+
+/// Everything about a pod that is judged against the node alone. Many pods share theirs, so the
+/// nodes that pass are worked out once.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct NodeRules {
+    pub labels: Labels,
+    pub affinity: Option<NodeSelector>,
+    pub tolerations: Vec<Toleration>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct NodeSelector {
+    node_selector_terms: Vec<Term>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Term {
+    match_expressions: Vec<Requirement>,
+    match_fields: Vec<Requirement>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+pub(crate) struct Toleration {
+    key: Box<str>,
+    operator: Box<str>,
+    value: Box<str>,
+    effect: Box<str>,
+}
+
+#[derive(Debug, Default, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub(crate) struct Taint {
+    key: Box<str>,
+    value: Box<str>,
+    effect: Box<str>,
+}
+
+impl NodeRules {
+    pub fn selects(&self, name: &str, node: &Node) -> bool {
+        node.labels.contains_all(&self.labels)
+            && self.affinity.as_ref().is_none_or(|it| it.matches(Some(name), &node.labels))
+    }
+
+    pub fn tolerates_taints(&self, node: &Node) -> bool {
+        let forbids = |taint: &&Taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute");
+        node.taints.iter().filter(forbids).all(|it| self.tolerates(&it.key, &it.value, &it.effect))
+    }
+
+    pub fn tolerates_cordon(&self) -> bool {
+        self.tolerates("node.kubernetes.io/unschedulable", "", "NoSchedule")
+    }
+
+    fn tolerates(&self, key: &str, value: &str, effect: &str) -> bool {
+        self.tolerations.iter().any(|it| {
+            (it.effect.is_empty() || *it.effect == *effect)
+                && (it.key.is_empty() || *it.key == *key)
+                && match &*it.operator {
+                    "" | "Equal" => *it.value == *value,
+                    operator => operator == "Exists",
+                }
+        })
+    }
+}
+
+impl NodeSelector {
+    /// Any one term is enough, but an empty term matches nothing. Without a `name`, `matchFields`
+    /// is ignored, as kube-scheduler does for volumes.
+    pub fn matches(&self, name: Option<&str>, labels: &Labels) -> bool {
+        self.node_selector_terms.iter().any(|term| {
+            !(term.match_expressions.is_empty() && term.match_fields.is_empty())
+                && term.match_expressions.iter().all(|it| it.accepts(labels.get(&it.key)))
+                && (name.is_none() || term.match_fields.iter().all(|it| it.accepts(name)))
+        })
+    }
+}

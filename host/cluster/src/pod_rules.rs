@@ -1,0 +1,77 @@
+//! A pod's constraints that involve other pods.
+
+use quarterdeck_formats::{Labels, Operator, Requirement, Selector};
+use serde::Deserialize;
+
+use crate::{Pod, Snapshot};
+
+/// One term of required pod affinity or anti-affinity.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct PodTerm {
+    pub topology_key: Box<str>,
+    /// `None` selects no pod.
+    label_selector: Option<Selector>,
+    namespaces: Vec<Box<str>>,
+    namespace_selector: Option<Selector>,
+    match_label_keys: Vec<String>,
+    mismatch_label_keys: Vec<String>,
+}
+
+/// One topology spread constraint.
+#[derive(Debug, Default, Clone, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Spread {
+    pub topology_key: Box<str>,
+    pub max_skew: i64,
+    pub min_domains: usize,
+    /// `None` selects no pod.
+    pub label_selector: Option<Selector>,
+    when_unsatisfiable: Box<str>,
+    node_affinity_policy: Box<str>,
+    node_taints_policy: Box<str>,
+    match_label_keys: Vec<String>,
+}
+
+impl PodTerm {
+    /// Whether this term of `owner`'s is about `other`.
+    pub fn selects(&self, owner: &Pod, other: &Pod, snapshot: &Snapshot) -> bool {
+        let namespace = &*other.key.namespace;
+        let in_namespaces = || match &self.namespace_selector {
+            None if self.namespaces.is_empty() => namespace == &*owner.key.namespace,
+            _ if self.namespaces.iter().any(|listed| **listed == *namespace) => true,
+            None => false,
+            Some(it) => it.is_empty() || it.matches(&snapshot.namespace_labels(namespace)),
+        };
+        self.label_selector.as_ref().is_some_and(|it| it.matches(&other.labels)) && in_namespaces()
+    }
+
+    /// Does what the API server does when it creates the pod, for one that comes from a file.
+    pub fn merge_label_keys(&mut self, own: &Labels) {
+        narrow(&mut self.label_selector, &self.match_label_keys, Operator::In, own);
+        narrow(&mut self.label_selector, &self.mismatch_label_keys, Operator::NotIn, own);
+    }
+}
+
+impl Spread {
+    /// The constraint as it applies to a pod with these labels, unless it is only a preference.
+    pub fn required(mut self, own: &Labels) -> Option<Self> {
+        narrow(&mut self.label_selector, &self.match_label_keys, Operator::In, own);
+        (&*self.when_unsatisfiable != "ScheduleAnyway").then_some(self)
+    }
+
+    pub fn honours_node_affinity(&self) -> bool {
+        &*self.node_affinity_policy != "Ignore"
+    }
+
+    pub fn honours_taints(&self) -> bool {
+        &*self.node_taints_policy == "Honor"
+    }
+}
+
+fn narrow(selector: &mut Option<Selector>, keys: &[String], operator: Operator, own: &Labels) {
+    let Some(selector) = selector else { return };
+    selector.match_expressions.extend(keys.iter().filter_map(|key| {
+        Some(Requirement { key: key.clone(), operator, values: vec![own.get(key)?.into()] })
+    }));
+}

@@ -1,0 +1,60 @@
+//! What it takes to tell which pods a ReplicaSet deletes first.
+
+use std::net::IpAddr;
+
+use crate::meta::Metadata;
+use crate::pod_json::Status;
+
+/// The annotation by which a ReplicaSet orders pods that are otherwise alike. Lower goes first.
+pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
+
+/// The annotation in which Quarterdeck notes that it set the cost, and what that was before.
+pub const MARK: &str = "quarterdeck.dev/mark";
+
+/// A pod as a member of a ReplicaSet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Replica {
+    /// The ReplicaSet's name.
+    pub owner: Box<str>,
+    /// The ReplicaSet's uid.
+    pub owner_uid: Box<str>,
+    /// The pod's version in the API server.
+    pub resource_version: Box<str>,
+    /// The pod's own address.
+    pub address: Option<IpAddr>,
+    /// Its [`DELETION_COST`].
+    pub cost: Option<i32>,
+    /// Its [`MARK`].
+    pub mark: Option<Box<str>>,
+    /// How far it has got. A ReplicaSet deletes by this first, and only then by cost.
+    pub standing: Standing,
+}
+
+/// Lower is deleted first.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing {
+    scheduled: bool,
+    phase: u8,
+    ready: bool,
+}
+
+impl Replica {
+    pub(crate) fn of(metadata: &Metadata, scheduled: bool, status: &Status) -> Option<Self> {
+        let mut owners = metadata.owner_references.iter();
+        let owner = owners.find(|it| it.controller && &*it.kind == "ReplicaSet")?;
+        let phase = match status.phase.as_str() {
+            "Running" => 2,
+            "Unknown" => 1,
+            _ => 0,
+        };
+        Some(Self {
+            owner: owner.name.clone(),
+            owner_uid: owner.uid.clone(),
+            resource_version: metadata.resource_version.clone(),
+            address: status.pod_ip.parse().ok(),
+            cost: metadata.annotations.cost,
+            mark: metadata.annotations.mark.clone(),
+            standing: Standing { scheduled, phase, ready: status.is_ready() },
+        })
+    }
+}

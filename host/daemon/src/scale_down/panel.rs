@@ -1,0 +1,97 @@
+//! Asks the `scale-down` plugins in turn, until one does not abstain.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use quarterdeck_cluster::{Pod, Snapshot};
+use quarterdeck_runtime::wit::scale_down::{Candidate, Choice, Request};
+use quarterdeck_runtime::{Context, Failure, Interface, Mode, Plugin};
+
+use crate::Host;
+use crate::facts::{self, ClusterFacts};
+use crate::host::Answer;
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub(super) struct Panel {
+    pub host: Arc<Host>,
+    pub plugins: Vec<Arc<Plugin>>,
+    pub snapshot: Arc<Snapshot>,
+    pub deadline: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Ruling {
+    /// The enforcing plugin that decided or failed, if any did.
+    pub answer: Option<(Arc<Plugin>, Result<Choice, Failure>)>,
+    /// What the plugins in monitor mode would have done.
+    pub monitored: Vec<String>,
+}
+
+impl Answer for Choice {
+    fn outcome(&self) -> &'static str {
+        match self {
+            Self::Abstain => "abstain",
+            Self::Remove(_) => "remove",
+            Self::Hold(_) => "hold",
+        }
+    }
+}
+
+impl Panel {
+    pub async fn ask(&self, request: Request) -> Ruling {
+        let (request, mut ruling) = (Arc::new(request), Ruling::default());
+        let context = Context::new(Arc::new(ClusterFacts(self.snapshot.clone())), self.deadline);
+        // Those in monitor mode come last, so that they cannot use up the others' time.
+        for mode in [Mode::Enforce, Mode::Monitor] {
+            for plugin in self.plugins.iter().filter(|plugin| plugin.config().mode == mode) {
+                let call = plugin.choose(&context, request.clone());
+                match self.host.consult(plugin, Interface::ScaleDown, &self.snapshot, call).await {
+                    Ok(Choice::Abstain) => {}
+                    answer if mode == Mode::Monitor => {
+                        ruling.monitored.push(would(plugin, &request, answer));
+                    }
+                    answer => {
+                        ruling.answer = Some((plugin.clone(), answer));
+                        break;
+                    }
+                }
+            }
+        }
+        ruling
+    }
+
+    pub fn candidate(&self, pod: &Pod, load: Option<f64>, doomed: bool) -> Candidate {
+        let nodes = self.snapshot.nodes();
+        let row = pod.node.as_ref().and_then(|name| nodes.row(nodes.find(name)?));
+        Candidate {
+            namespace: Some(pod.key.namespace.to_string()),
+            name: pod.key.name.to_string(),
+            labels: facts::labels(&pod.labels),
+            created: pod.created,
+            load,
+            node: pod.node.as_deref().map(Into::into),
+            zone: row.and_then(|row| row.node.as_ref()?.labels.get(ZONE)).map(Into::into),
+            node_pods: row
+                .map_or(0, |row| row.pods.iter().filter(|it| !it.terminating).count() as u32),
+            ready: pod.ready,
+            doomed,
+        }
+    }
+}
+
+fn would(plugin: &Plugin, request: &Request, answer: Result<Choice, Failure>) -> String {
+    let would = match answer {
+        Ok(Choice::Abstain) => "abstain".into(),
+        Ok(Choice::Hold(hold)) => format!("hold: {}", hold.reason),
+        Ok(Choice::Remove(victims)) => {
+            let names = victims.positions.iter().map(|&at| &request.candidates[at as usize].name);
+            format!("remove {}: {}", super::decision::list(names.cloned()), victims.reason)
+        }
+        Err(failure) => format!("fail: {failure}"),
+    };
+    if plugin.may_log() {
+        tracing::info!(plugin = plugin.name(), subject = request.subject.name, would, "monitored");
+    }
+    format!("{} would {would}", plugin.name())
+}

@@ -1,0 +1,68 @@
+//! Binds a pod to a node, and finds out for certain whether that worked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kube::Client;
+use quarterdeck_cluster::Pod;
+use quarterdeck_formats::text::one_line;
+use serde_json::json;
+
+use crate::Host;
+use crate::api::{self, Target};
+use crate::events::Events;
+
+const PAUSE_BETWEEN_READS: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub(crate) struct Binder {
+    host: Arc<Host>,
+    client: Client,
+    events: Events,
+}
+
+impl Binder {
+    pub fn new(host: Arc<Host>, client: Client, events: Events) -> Self {
+        Self { host, client, events }
+    }
+
+    /// After an error the pod is not on the node, and the caller must release its reservation.
+    pub async fn bind(&self, path: &'static str, pod: &Pod, node: &str) -> Result<(), String> {
+        let binding = json!({
+            "apiVersion": "v1",
+            "kind": "Binding",
+            "metadata": {"name": *pod.key.name, "uid": pod.uid},
+            "target": {"kind": "Node", "name": node},
+        });
+        let precedence = self.events.take_precedence();
+        let posted = Target::pod(&pod.key).post(&self.client, "binding", &binding).await;
+        drop(precedence);
+        let result = match posted {
+            Err(error) if !self.took_effect(&error, pod, node).await => {
+                let error = one_line(&api::cause(&error), 500).into_owned();
+                tracing::warn!(pod = %pod.key, node, error, "cannot bind");
+                Err(error)
+            }
+            _ => Ok(()),
+        };
+        self.host.metrics.bound(path, if result.is_ok() { "bound" } else { "failed" });
+        result
+    }
+
+    /// A binding whose reply was lost may have been made, and giving its room away would overbook
+    /// the node. So the reservation stands until the API server says where the pod is.
+    async fn took_effect(&self, error: &kube::Error, pod: &Pod, node: &str) -> bool {
+        if api::is_refusal(error) && api::status_code(error) != Some(409) {
+            return false;
+        }
+        loop {
+            match Target::pod(&pod.key).get(&self.client).await {
+                Ok(it) => {
+                    return it["metadata"]["uid"] == *pod.uid && it["spec"]["nodeName"] == node;
+                }
+                Err(error) if api::is_refusal(&error) => return false,
+                Err(_) => tokio::time::sleep(PAUSE_BETWEEN_READS).await,
+            }
+        }
+    }
+}

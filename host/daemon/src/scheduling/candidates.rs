@@ -1,0 +1,119 @@
+//! Shows a plugin some nodes of a snapshot, and notes what it read.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use quarterdeck_cluster::{NodeTable, Pod, Row};
+use quarterdeck_runtime::{Candidates, Facts, Grant, wit};
+
+use crate::facts::ClusterFacts;
+
+pub(super) struct Offer {
+    pub cluster: ClusterFacts,
+    pub pod: Arc<Pod>,
+    /// The index in the snapshot of each node that the plugin knows by its position.
+    pub nodes: Arc<Vec<u32>>,
+    /// Whether the answer may depend on which pods are on the nodes.
+    pub read_pods: AtomicBool,
+}
+
+pub(super) fn pod_for_plugins(pod: &Pod) -> wit::Pod {
+    let amount = |(name, value): (&str, i64)| wit::Amount { name: name.into(), value };
+    wit::Pod {
+        namespace: pod.key.namespace.to_string(),
+        name: pod.key.name.to_string(),
+        labels: crate::facts::labels(&pod.labels),
+        requests: pod.requests.iter().map(amount).collect(),
+        priority: pod.priority,
+        created: pod.created,
+    }
+}
+
+impl Offer {
+    fn table(&self) -> &NodeTable {
+        self.cluster.0.nodes()
+    }
+
+    fn row(&self, position: u32) -> Option<&Row> {
+        self.table().row(*self.nodes.get(position as usize)?)
+    }
+
+    fn note_pods(&self) {
+        self.read_pods.store(true, Ordering::Relaxed);
+    }
+}
+
+impl Facts for Offer {
+    fn object(
+        &self,
+        grant: &Grant,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Arc<str>>, String> {
+        self.cluster.object(grant, namespace, name)
+    }
+
+    fn objects(&self, grant: &Grant, namespace: Option<&str>) -> Result<Vec<Arc<str>>, String> {
+        self.cluster.objects(grant, namespace)
+    }
+
+    fn candidates(&self) -> Option<&dyn Candidates> {
+        Some(self)
+    }
+}
+
+impl Candidates for Offer {
+    fn count(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
+    fn allocatable(&self, resource: &str) -> Vec<i64> {
+        self.table().allocatable(resource, &self.nodes)
+    }
+
+    fn free(&self, resource: &str) -> Vec<i64> {
+        self.note_pods();
+        self.table().free(resource, &self.nodes)
+    }
+
+    fn label_column(&self, key: &str) -> Vec<u32> {
+        let column = self.table().label(key);
+        self.nodes.iter().map(|&node| column.of(node)).collect()
+    }
+
+    fn pod_count(&self, namespace: Option<&str>, labels: &[wit::Label]) -> Vec<u32> {
+        self.note_pods();
+        let counts = |pod: &&Arc<Pod>| {
+            namespace.is_none_or(|namespace| namespace == &*pod.key.namespace)
+                && labels.iter().all(|it| pod.labels.get(&it.key) == Some(&it.value))
+        };
+        let rows = self.nodes.iter().map(|&node| self.table().row(node));
+        rows.map(|row| row.map_or(0, |row| row.pods.iter().filter(counts).count() as u32)).collect()
+    }
+
+    fn label_value(&self, key: &str, id: u32) -> Option<String> {
+        self.table().label(key).value(id).map(Into::into)
+    }
+
+    fn label_id(&self, key: &str, value: &str) -> Option<u32> {
+        self.table().label(key).id(value)
+    }
+
+    fn find_node(&self, name: &str) -> Option<u32> {
+        let index = self.table().find(name)?;
+        self.nodes.iter().position(|&node| node == index).map(|position| position as u32)
+    }
+
+    fn node_name(&self, node: u32) -> String {
+        self.row(node).map(|row| row.name.to_string()).unwrap_or_default()
+    }
+
+    fn node_pods(&self, node: u32) -> Vec<wit::Pod> {
+        self.note_pods();
+        self.row(node).iter().flat_map(|row| &row.pods).map(|pod| pod_for_plugins(pod)).collect()
+    }
+
+    fn pod_object(&self) -> String {
+        self.pod.pending.as_ref().map_or("{}", |pending| &pending.json).into()
+    }
+}

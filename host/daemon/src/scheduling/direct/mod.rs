@@ -1,0 +1,245 @@
+//! The watch-driven scheduler. It decides one pod at a time, and leaves every write to others.
+
+mod backoff;
+mod conditions;
+mod queue;
+pub(crate) mod writes;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use quarterdeck_cluster::{Fit, Key, Pod, Snapshot, Waiting};
+use quarterdeck_runtime::PluginSet;
+use tokio::sync::mpsc;
+
+pub use self::backoff::Backoff;
+use self::queue::Queue;
+use super::Scheduling;
+use super::pipeline::Case;
+use super::placement::{self, Refusal};
+use super::retries::{Causes, Moment, Retries};
+
+/// How long the plugins have for one pod, their time in the queue included.
+const BUDGET: Duration = Duration::from_secs(30);
+
+/// What the scheduler wants done.
+pub enum Action {
+    /// Bind a pod to a node, on which it has a reservation.
+    Bind(Arc<Pod>, Arc<str>),
+    /// Say why a pod waits.
+    Explain(Arc<Pod>, Arc<str>),
+}
+
+/// Finds nodes for the pods that name it.
+pub struct Scheduler {
+    scheduling: Arc<Scheduling>,
+    name: String,
+    actions: mpsc::Sender<Action>,
+    backoff: Arc<Backoff>,
+    /// The model's waiting pods, as far as they have been taken in.
+    followed: Waiting,
+    /// Each of these is in `queue` or in `retries`.
+    pods: HashMap<Key, (Arc<Pod>, Place)>,
+    queue: Queue,
+    retries: Retries<()>,
+    moment: Moment,
+    /// Explanations that have yet to be sent, which must not happen during a turn.
+    untold: Vec<Action>,
+}
+
+#[derive(PartialEq)]
+enum Place {
+    Queue,
+    Retries,
+}
+
+impl Scheduler {
+    /// A scheduler that waits whenever `actions` is full.
+    pub fn new(
+        scheduling: Arc<Scheduling>,
+        name: String,
+        actions: mpsc::Sender<Action>,
+        backoff: Arc<Backoff>,
+    ) -> Self {
+        Self {
+            scheduling,
+            name,
+            actions,
+            backoff,
+            followed: Waiting::default(),
+            pods: HashMap::new(),
+            queue: Queue::default(),
+            retries: Retries::new(),
+            moment: Moment::default(),
+            untold: Vec::new(),
+        }
+    }
+
+    /// Schedules until nobody takes its actions.
+    pub async fn run(mut self) {
+        let (scheduling, actions) = (self.scheduling.clone(), self.actions.clone());
+        let (host, model) = (&scheduling.host, &scheduling.host.model);
+        model.wait_for(Snapshot::is_synced).await;
+        let (mut cluster, mut reloads) = (model.subscribe(), host.plugin_changes());
+        // A node is chosen only when its binding can start, and so on the latest facts.
+        while let Ok(slot) = actions.reserve().await {
+            reloads.mark_unchanged();
+            let plugins = scheduling.ready_plugins().await;
+            let turn = scheduling.turn.lock().await;
+            let snapshot = cluster.borrow_and_update().clone();
+            let due = self.catch_up(&snapshot, &plugins);
+            let next = self.queue.first();
+            let is_idle = next.is_none();
+            let bind = match next {
+                Some(pod) => self.attempt(pod, plugins, snapshot).await,
+                None => {
+                    drop((plugins, snapshot));
+                    None
+                }
+            };
+            drop(turn);
+            match bind {
+                Some(bind) => slot.send(bind),
+                None => drop(slot),
+            }
+            for action in std::mem::take(&mut self.untold) {
+                let _ = actions.send(action).await;
+            }
+            if is_idle {
+                tokio::select! {
+                    Ok(()) = cluster.changed() => {}
+                    Ok(()) = reloads.changed() => {}
+                    () = super::retries::sleep_until(due) => {}
+                }
+            }
+        }
+    }
+
+    /// Takes in what has changed. Returns when to come back, if nothing more does.
+    fn catch_up(&mut self, snapshot: &Snapshot, plugins: &PluginSet) -> Option<Instant> {
+        let now = Instant::now();
+        if self.moment.generation != plugins.generation {
+            self.retries.end_pause(now);
+        }
+        self.moment = Moment::of(plugins, snapshot);
+        self.queue.reopen(snapshot, now);
+
+        let earlier = std::mem::replace(&mut self.followed, snapshot.waiting().clone());
+        for (key, pod) in snapshot.waiting().changes_since(&earlier) {
+            self.follow(key, pod.filter(|pod| self.is_mine(pod)), snapshot);
+        }
+        for (key, ()) in self.retries.take_due(self.moment, now) {
+            if let Some((pod, _)) = self.pods.remove(&key) {
+                self.enqueue(pod, snapshot);
+            }
+        }
+        self.scheduling.host.metrics.pending_pods.set(self.pods.len() as i64);
+        [self.queue.next_due(snapshot, now), self.retries.next_due(self.moment)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    fn is_mine(&self, pod: &Pod) -> bool {
+        !pod.terminating
+            && pod.pending.as_ref().is_some_and(|it| *it.scheduler == *self.name && !it.gated)
+    }
+
+    fn follow(&mut self, key: &Key, pod: Option<&Arc<Pod>>, snapshot: &Snapshot) {
+        if let (Some((known, place)), Some(pod)) = (self.pods.get_mut(key), pod)
+            && known.asks_the_same_as(pod)
+        {
+            *known = pod.clone();
+            if *place == Place::Queue {
+                self.queue.insert(pod);
+            }
+            return;
+        }
+        self.forget(key);
+        if let Some(pod) = pod {
+            self.enqueue(pod.clone(), snapshot);
+        }
+    }
+
+    fn enqueue(&mut self, pod: Arc<Pod>, snapshot: &Snapshot) {
+        if pod.has_claims()
+            && let Err(error) = self.scheduling.host.model.follow_storage()
+        {
+            tracing::warn!(error = format!("{error:#}"), "cannot follow volumes");
+        }
+        let no_room = self.queue.insert(&pod);
+        self.pods.insert(pod.key.clone(), (pod.clone(), Place::Queue));
+        if let Some(message) = no_room {
+            self.tell_of_no_room(pod, message, snapshot);
+        }
+    }
+
+    fn forget(&mut self, key: &Key) {
+        match self.pods.remove(key) {
+            Some((pod, Place::Queue)) => self.queue.remove(&pod),
+            Some((_, Place::Retries)) => drop(self.retries.remove(key)),
+            None => {}
+        }
+    }
+
+    fn set_aside(&mut self, pod: &Arc<Pod>, causes: Causes) {
+        self.forget(&pod.key);
+        self.retries.insert(pod.key.clone(), self.moment, causes, ());
+        self.pods.insert(pod.key.clone(), (pod.clone(), Place::Retries));
+    }
+
+    async fn attempt(
+        &mut self,
+        pod: Arc<Pod>,
+        plugins: Arc<PluginSet>,
+        snapshot: Arc<Snapshot>,
+    ) -> Option<Action> {
+        if let Some(at) = self.backoff.until(&pod) {
+            self.set_aside(&pod, Causes { at: Some(at), ..Causes::default() });
+            return None;
+        }
+        let (host, deadline) = (self.scheduling.host.clone(), Instant::now() + BUDGET);
+        let case = Case { host, plugins, snapshot, pod: pod.clone(), deadline };
+        match self.decide(&case).await {
+            Ok(node) => {
+                // With no snapshot held, the model is changed in place.
+                drop(case);
+                self.forget(&pod.key);
+                // If the bind fails before the next look, the pod must still seem to come back.
+                self.followed.forget(&pod.key);
+                let reserved = self.scheduling.host.model.reserve(&pod, node.clone());
+                return reserved.then_some(Action::Bind(pod, node));
+            }
+            Err(Refusal::NoRoom(message)) => {
+                let message = Arc::<str>::from(message);
+                for key in self.queue.shut(&pod, message.clone(), &case.snapshot) {
+                    if let Some((pod, _)) = self.pods.get(&key) {
+                        self.tell_of_no_room(pod.clone(), message.clone(), &case.snapshot);
+                    }
+                }
+            }
+            Err(Refusal::Other(message, causes)) => {
+                self.set_aside(&pod, causes);
+                self.untold.push(Action::Explain(pod, message.into()));
+            }
+        }
+        None
+    }
+
+    async fn decide(&self, case: &Case) -> Result<Arc<str>, Refusal> {
+        let mut feasible = placement::feasible(&case.snapshot, &case.pod)?;
+        let nodes = Arc::new(std::mem::take(&mut feasible.nodes));
+        self.scheduling.start_trials(case, &nodes);
+        placement::choose(case, &feasible, &case.judge(nodes).await)
+    }
+
+    /// A pod that room alone would not help is told that instead, and waits by itself.
+    fn tell_of_no_room(&mut self, pod: Arc<Pod>, mut message: Arc<str>, snapshot: &Snapshot) {
+        if let Some(obstacle) = Fit::obstacle(snapshot, &pod) {
+            message = placement::describe(obstacle).into();
+            self.set_aside(&pod, Causes::default());
+        }
+        self.untold.push(Action::Explain(pod, message));
+    }
+}

@@ -1,0 +1,81 @@
+//! Runs the scheduler against an API server: carries out its actions, many at a time.
+
+use std::sync::Arc;
+
+use kube::Client;
+use quarterdeck_cluster::Pod;
+use tokio::sync::{Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+
+use super::conditions::{Condition, Conditions, note};
+use super::{Action, Backoff, Scheduler};
+use crate::config;
+use crate::events::Events;
+use crate::scheduling::{Binder, Scheduling};
+
+/// Decisions that may wait for a free connection.
+const DECIDED_AHEAD: usize = 16;
+
+struct Writes {
+    scheduling: Arc<Scheduling>,
+    binder: Binder,
+    conditions: Arc<Conditions>,
+    backoff: Arc<Backoff>,
+    events: Option<Events>,
+}
+
+/// Schedules until `shutdown`, and then finishes the bindings that are under way.
+pub async fn run(
+    scheduling: Arc<Scheduling>,
+    config: config::Scheduler,
+    client: Client,
+    events: Events,
+    shutdown: CancellationToken,
+) {
+    let (host, backoff) = (scheduling.host.clone(), Arc::<Backoff>::default());
+    let (sender, mut actions) = mpsc::channel(DECIDED_AHEAD);
+    let scheduler = Scheduler::new(scheduling.clone(), config.name, sender, backoff.clone());
+    tokio::spawn(shutdown.run_until_cancelled_owned(scheduler.run()));
+
+    let binder = Binder::new(host.clone(), client.clone(), events.clone());
+    let events = config.events.then_some(events);
+    let conditions = Conditions::start(host, client, events.clone());
+    let writes = Arc::new(Writes { scheduling, binder, conditions, backoff, events });
+    let connections = Arc::new(Semaphore::new(config.bind_concurrency.into()));
+    while let Some(action) = actions.recv().await {
+        match action {
+            Action::Explain(pod, message) => writes.explain(&pod, "Unschedulable", message),
+            Action::Bind(pod, node) => {
+                let (writes, permit) = (writes.clone(), connections.clone().acquire_owned().await);
+                tokio::spawn(async move {
+                    writes.bind(&pod, &node).await;
+                    drop(permit);
+                });
+            }
+        }
+    }
+    let _ = connections.acquire_many(config.bind_concurrency.into()).await;
+}
+
+impl Writes {
+    async fn bind(&self, pod: &Pod, node: &str) {
+        match self.binder.bind("direct", pod, node).await {
+            Ok(()) => {
+                if let Some(events) = &self.events {
+                    let text = format!("Successfully assigned {} to {node}", pod.key);
+                    events.record(note(pod, "Scheduled", text));
+                }
+            }
+            Err(error) => {
+                // The wait is noted first, as the scheduler sees the pod again once it is released.
+                self.backoff.note_failure(pod);
+                self.scheduling.host.model.release(pod);
+                self.explain(pod, "SchedulerError", format!("Binding failed: {error}").into());
+            }
+        }
+    }
+
+    fn explain(&self, pod: &Pod, reason: &'static str, message: Arc<str>) {
+        self.conditions.set(pod.key.clone(), Condition { uid: pod.uid.clone(), reason, message });
+    }
+}

@@ -1,0 +1,135 @@
+//! Makes kube-scheduler try again with pods that the plugins refused.
+//!
+//! It knows nothing of plugins or of what they read, and would wait five minutes. But it retries
+//! on any change to a node, so when a refused pod would now pass, one node gets a new annotation.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use k8s_openapi::jiff::Timestamp;
+use kube::Client;
+use quarterdeck_cluster::{Fit, Key};
+use serde_json::json;
+use tokio::sync::mpsc;
+
+use super::{BUDGET, Case, Scheduling};
+use crate::api::{self, Target};
+use crate::scheduling::retries::{self, Causes, Moment, Retries};
+
+const ANNOTATION: &str = "quarterdeck.dev/wake";
+
+/// Each wake makes kube-scheduler retry every waiting pod.
+const PAUSE_AFTER_WAKE: Duration = Duration::from_secs(1);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
+
+/// kube-scheduler offers all the nodes that fit, unless it finds this many.
+const SMALLEST_SAMPLE: usize = 100;
+
+/// How long a refused pod is given to show in the model.
+const POD_PATIENCE: Duration = Duration::from_secs(30);
+
+/// The nodes that a pod was offered, if those were all that fit.
+type Offered = Option<Arc<Vec<u32>>>;
+
+pub(crate) struct Waker(mpsc::UnboundedSender<(Key, Moment, Causes, Offered)>);
+
+impl Waker {
+    pub fn start(scheduling: Arc<Scheduling>, client: Client) -> Self {
+        let (sender, refusals) = mpsc::unbounded_channel();
+        tokio::spawn(run(scheduling, client, refusals));
+        Self(sender)
+    }
+
+    pub(super) fn watch_over(&self, case: &Case, offered: Offered, mut causes: Causes) {
+        let offered = offered.filter(|nodes| nodes.len() < SMALLEST_SAMPLE);
+        if offered.is_none() {
+            // A node outside the sample may pass as things are.
+            causes.retry_within(Duration::ZERO);
+        }
+        let moment = Moment::of(&case.plugins, &case.snapshot);
+        let (sender, model, key) = (self.0.clone(), case.host.model.clone(), case.pod.key.clone());
+        tokio::spawn(async move {
+            let shown = model.wait_for(|snapshot| snapshot.pod(&key).is_some());
+            if tokio::time::timeout(POD_PATIENCE, shown).await.is_ok() {
+                let _ = sender.send((key, moment, causes, offered));
+            }
+        });
+    }
+}
+
+async fn run(
+    scheduling: Arc<Scheduling>,
+    client: Client,
+    mut refusals: mpsc::UnboundedReceiver<(Key, Moment, Causes, Offered)>,
+) {
+    let host = &scheduling.host;
+    let (mut cluster, mut reloads) = (host.model.subscribe(), host.plugin_changes());
+    let mut refused = Retries::<Offered>::new();
+    loop {
+        let plugins = scheduling.ready_plugins().await;
+        let snapshot = cluster.borrow_and_update().clone();
+        let moment = Moment::of(&plugins, &snapshot);
+        let mut due = refused.take_due(moment, Instant::now()).into_iter();
+        while let Some((key, offered)) = due.next() {
+            let Some(pod) = snapshot.waiting().get(&key).cloned() else { continue };
+            let (plugins, snapshot) = (plugins.clone(), snapshot.clone());
+            let case = Case {
+                host: host.clone(),
+                plugins,
+                snapshot,
+                pod,
+                deadline: Instant::now() + BUDGET,
+            };
+            let judgement = case.judge(Arc::new(fitting(&case, &offered))).await;
+            let passing = judgement.nodes.first().and_then(|&node| case.snapshot.nodes().row(node));
+            let Some(node) = passing else {
+                refused.insert(key, moment, judgement.causes, offered);
+                continue;
+            };
+            if wake(&client, &node.name).await {
+                // Those that are refused once more will be back.
+                break;
+            }
+            let causes = Causes { at: Some(Instant::now()), ..Causes::default() };
+            for (key, offered) in due.by_ref().chain([(key, offered)]) {
+                refused.insert(key, moment, causes, offered);
+            }
+        }
+        drop((plugins, snapshot));
+        tokio::select! {
+            refusal = refusals.recv() => match refusal {
+                Some((key, moment, causes, offered)) => refused.insert(key, moment, causes, offered),
+                None => return,
+            },
+            Ok(()) = reloads.changed() => refused.end_pause(Instant::now()),
+            Ok(()) = cluster.changed(), if !refused.is_empty() => {}
+            () = retries::sleep_until(refused.next_due(moment)) => {}
+        }
+    }
+}
+
+fn fitting(case: &Case, offered: &Offered) -> Vec<u32> {
+    let Case { snapshot, pod, .. } = case;
+    match offered {
+        // kube-scheduler found that these fit, and it may know better.
+        Some(nodes) => {
+            let exists =
+                |node: &u32| snapshot.nodes().row(*node).is_some_and(|it| it.node.is_some());
+            nodes.iter().copied().filter(exists).collect()
+        }
+        None => {
+            let fit = Fit::new(snapshot, pod).unwrap_or_else(|_| Fit::of_demand(snapshot, pod));
+            fit.feasible().nodes
+        }
+    }
+}
+
+async fn wake(client: &Client, node: &str) -> bool {
+    let patch = json!({"metadata": {"annotations": {ANNOTATION: Timestamp::now().to_string()}}});
+    let patched = Target::node(node).patch(client, &patch).await;
+    if let Err(error) = &patched {
+        tracing::warn!(node, error = api::cause(error), "cannot wake kube-scheduler");
+    }
+    tokio::time::sleep(if patched.is_ok() { PAUSE_AFTER_WAKE } else { PAUSE_AFTER_ERROR }).await;
+    patched.is_ok()
+}

@@ -1,0 +1,103 @@
+//! From a pod's hard constraints and the plugins' judgement to one node, or to why there is none.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::sync::Arc;
+
+use quarterdeck_cluster::{Feasible, Fit, Obstacle, Pod, Snapshot, preemption_would_help};
+
+use super::pipeline::{Case, Judgement};
+use super::retries::Causes;
+
+/// The reasons that a message lists. The rest are counted.
+const MAX_REASONS: usize = 6;
+
+const USE_THE_EXTENDER: &str = "use kube-scheduler with Quarterdeck as its extender";
+
+/// Why a pod has to wait.
+pub(super) enum Refusal {
+    /// No node suits it even taken by itself, and so none suits any pod with the same demand.
+    NoRoom(String),
+    Other(String, Causes),
+}
+
+/// The nodes that meet every hard constraint, of which there is at least one.
+pub(super) fn feasible(snapshot: &Snapshot, pod: &Pod) -> Result<Feasible, Refusal> {
+    let fit = Fit::new(snapshot, pod)
+        .map_err(|obstacle| Refusal::Other(describe(obstacle), Causes::default()))?;
+    let feasible = fit.feasible();
+    if !feasible.nodes.is_empty() {
+        return Ok(feasible);
+    }
+    let mut message = summary(snapshot, feasible.ruled_out.iter().map(|(why, n)| (&**why, *n)));
+    if !Fit::of_demand(snapshot, pod).feasible().nodes.is_empty() {
+        // Affinity and spread can be met by a pod that has yet to be placed.
+        return Err(Refusal::Other(message, Causes { arrivals: true, ..Causes::default() }));
+    }
+    if preemption_would_help(snapshot, pod) {
+        message += &format!(" This scheduler does no preemption; for that, {USE_THE_EXTENDER}.");
+    }
+    Err(Refusal::NoRoom(message))
+}
+
+pub(super) fn describe(obstacle: Obstacle) -> String {
+    match obstacle {
+        Obstacle::Unsupported(feature) => format!(
+            "The pod has {feature}, which this scheduler does not arrange; {USE_THE_EXTENDER}."
+        ),
+        Obstacle::Missing(what) => format!("The pod has to wait: {what}."),
+    }
+}
+
+/// The best of the nodes that passed, or why none did.
+pub(super) fn choose(
+    case: &Case,
+    unsuitable: &Feasible,
+    judgement: &Judgement,
+) -> Result<Arc<str>, Refusal> {
+    let winner = best(&judgement.totals(), &case.pod).and_then(|at| judgement.nodes.get(at));
+    if let Some(row) = winner.and_then(|&node| case.snapshot.nodes().row(node)) {
+        return Ok(row.name.clone());
+    }
+    let own = unsuitable.ruled_out.iter().map(|(reason, count)| (&**reason, *count));
+    let rejected = judgement.rejected.iter().map(|(reason, nodes)| (&**reason, nodes.len()));
+    let arrivals = judgement.causes.arrivals || case.pod.depends_on_neighbours();
+    let message = summary(&case.snapshot, own.chain(rejected));
+    Err(Refusal::Other(message, Causes { arrivals, ..judgement.causes }))
+}
+
+/// Each pod starts its search somewhere else, so that ties spread and yet can be reproduced.
+fn best(totals: &[u32], pod: &Pod) -> Option<usize> {
+    let highest = totals.iter().copied().fold(0, u32::max);
+    let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&pod.key, &pod.uid));
+    let start = hash.checked_rem(totals.len() as u64)? as usize;
+    let (before, after) = totals.split_at(start);
+    let find = |totals: &[u32]| totals.iter().position(|&total| total == highest);
+    find(after).map(|at| start + at).or_else(|| find(before))
+}
+
+/// In the form that kube-scheduler uses, which people and tools know.
+fn summary<'a>(snapshot: &Snapshot, reasons: impl Iterator<Item = (&'a str, usize)>) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    reasons.for_each(|(reason, count)| *counts.entry(reason).or_default() += count);
+    let mut counts = Vec::from_iter(counts);
+    counts.sort_by_key(|(_, count)| Reverse(*count));
+    let others: usize = counts.iter().skip(MAX_REASONS).map(|(_, count)| count).sum();
+    counts.truncate(MAX_REASONS);
+    counts.extend((others > 0).then_some(("for other reasons", others)));
+
+    let listed: Vec<_> = counts.iter().map(|(reason, count)| format!("{count} {reason}")).collect();
+    match snapshot.nodes().count() {
+        0 => "There are no nodes.".into(),
+        nodes => format!("0/{nodes} nodes are available: {}.", listed.join(", ")),
+    }
+}
+
+impl Refusal {
+    pub fn into_message(self) -> String {
+        match self {
+            Self::NoRoom(message) | Self::Other(message, _) => message,
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Picks the least loaded pods for a scale-down, and can hold one that would cut work short.
+
+mod order;
+#[cfg(test)]
+mod tests;
+
+use quarterdeck_sdk::scale_down::{Candidate, Cause, Choice, Hold, Request, Victims};
+use quarterdeck_sdk::{Duration, Result, host};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Settings {
+    /// The greatest load that counts as idle.
+    idle_load: f64,
+    protect: Option<Protect>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+struct Protect {
+    #[serde(deserialize_with = "duration")]
+    max_hold: Duration,
+    #[serde(default)]
+    from_preemption: bool,
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Duration, D::Error> {
+    let text = String::deserialize(deserializer)?;
+    let parsed =
+        humantime::parse_duration(&text).ok().and_then(|it| it.as_millis().try_into().ok());
+    parsed.ok_or_else(|| Error::custom(format!("`{text}` is not a duration; write one like 30m")))
+}
+
+fn validate(settings: &Settings) -> Result<()> {
+    if settings.idle_load < 0.0 {
+        return Err("`idleLoad` must not be negative".into());
+    }
+    Ok(())
+}
+
+fn choose(request: &Request, settings: &Settings) -> Result<Choice> {
+    let is_busy = |it: &Candidate| it.load.is_some_and(|load| load > settings.idle_load);
+    if request.cause == Cause::Preemption {
+        let protects = settings.protect.as_ref().is_some_and(|it| it.from_preemption);
+        if protects && request.candidates.iter().any(is_busy) {
+            return Ok(Choice::Hold(Hold {
+                reason: "a victim is busy".into(),
+                until: host::now(),
+            }));
+        }
+        return Ok(Choice::Abstain);
+    }
+
+    let positions = order::victims(&request.candidates, request.count as usize, settings.idle_load);
+    let victims = positions.iter().map(|&at| &request.candidates[at as usize]);
+    // A pod that is not ready and does not answer has crashed or not started, and holds nothing up.
+    let at_risk = victims.filter(|it| is_busy(it) || it.ready && it.load.is_none()).count();
+    let mut reason = "least loaded first";
+    if let Some(protect) =
+        settings.protect.as_ref().filter(|_| at_risk > 0 && request.cause == Cause::Workload)
+    {
+        let until = request.held_since.unwrap_or(host::now()).saturating_add(protect.max_hold);
+        if host::now() < until {
+            let limit =
+                humantime::format_duration(std::time::Duration::from_millis(protect.max_hold));
+            let reason = format!("{at_risk} of them would not be idle; it waits for up to {limit}");
+            return Ok(Choice::Hold(Hold { reason, until }));
+        }
+        reason = "the hold ran out, so least loaded first";
+    }
+    Ok(Choice::Remove(Victims { positions, reason: reason.into() }))
+}
+
+quarterdeck_sdk::plugin! {
+    settings: Settings,
+    validate: validate,
+    scale_down: choose,
+}

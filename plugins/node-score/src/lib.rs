@@ -1,0 +1,76 @@
+//! Scores nodes by how full they would be, and by the pod's preferred node affinity.
+
+mod affinity;
+mod resources;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+
+use quarterdeck_sdk::scheduling::{Nodes, Placement};
+use quarterdeck_sdk::{Pod, Result};
+use serde::Deserialize;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Settings {
+    strategy: Strategy,
+    /// How much each resource counts.
+    resources: BTreeMap<String, u8>,
+    /// The resource that `gpu` looks after.
+    gpu: String,
+    /// How much preferred affinity counts, where all the resources together count 1.
+    affinity_weight: u8,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum Strategy {
+    Spread,
+    Pack,
+    Gpu,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::Spread,
+            resources: [("cpu".into(), 1), ("memory".into(), 1)].into(),
+            gpu: "nvidia.com/gpu".into(),
+            // The ratio that kube-scheduler has.
+            affinity_weight: 2,
+        }
+    }
+}
+
+fn validate(settings: &Settings) -> Result<()> {
+    if settings.resources.values().all(|&weight| weight == 0) {
+        return Err("`resources` needs at least one weight above 0".into());
+    }
+    Ok(())
+}
+
+fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
+    let mut scores = match settings.strategy {
+        Strategy::Spread => resources::spread(pod, nodes, &settings.resources),
+        Strategy::Pack => resources::pack(pod, nodes, &settings.resources),
+        Strategy::Gpu => {
+            resources::keep_gpus_usable(pod, nodes, &settings.resources, &settings.gpu)
+        }
+    };
+    if settings.affinity_weight > 0
+        && let Some(preferences) = affinity::met(nodes)?
+    {
+        let weight = f32::from(settings.affinity_weight);
+        for (score, met) in scores.iter_mut().zip(preferences) {
+            *score = (*score + weight * met) / (1.0 + weight);
+        }
+    }
+    Ok(Placement::pass().score(scores))
+}
+
+quarterdeck_sdk::plugin! {
+    settings: Settings,
+    validate: validate,
+    scheduling: place,
+}

@@ -1,0 +1,84 @@
+use quarterdeck_sdk::testing::{self, Node, pod};
+use serde_json::{Value, json};
+
+use super::*;
+
+const GPU: &str = "nvidia.com/gpu";
+
+fn node(name: &str, used: &[(&str, i64)]) -> Node {
+    Node::new(name).allocatable("cpu", 100).allocatable("memory", 100).pod(pod("old", used))
+}
+
+fn scores(settings: Value, requests: &[(&str, i64)], nodes: &[Node]) -> Vec<u16> {
+    let settings = serde_json::from_value(settings).unwrap();
+    place(&pod("new", requests), &testing::offer(nodes.to_vec()), &settings).unwrap().scores
+}
+
+fn best(settings: Value, requests: &[(&str, i64)], nodes: &[Node]) -> usize {
+    let scores = scores(settings, requests, nodes);
+    (0..nodes.len()).max_by_key(|&node| scores[node]).unwrap()
+}
+
+#[test]
+fn spread_and_pack_are_opposites_and_follow_the_weights() {
+    let nodes =
+        [node("a", &[("cpu", 70)]), node("b", &[("memory", 40)]), node("c", &[("memory", 900)])];
+    let cpu = [("cpu", 10)];
+    assert_eq!(scores(json!({}), &cpu, &nodes), [6000, 7500, 4500]);
+    assert_eq!(scores(json!({"strategy": "pack"}), &cpu, &nodes), [4000, 2500, 5500]);
+    assert_eq!(
+        scores(json!({"resources": {"cpu": 1, "memory": 9}}), &cpu, &nodes),
+        [9200, 6300, 900]
+    );
+}
+
+#[test]
+fn an_extended_resource_counts_only_for_pods_that_ask_for_it() {
+    let nodes = [node("plain", &[]), node("gpu", &[]).allocatable(GPU, 8)];
+    assert_eq!(scores(json!({"resources": {"cpu": 1, GPU: 9}}), &[], &nodes), [10_000, 10_000]);
+}
+
+#[test]
+fn the_gpu_strategy_keeps_other_pods_off_fills_nodes_in_turn_and_strands_nothing() {
+    let gpu = || json!({"strategy": "gpu"});
+    let with_gpus = |used: &[_]| node("gpu", used).allocatable(GPU, 8);
+    let (half, starved) =
+        (with_gpus(&[(GPU, 4), ("cpu", 50)]), with_gpus(&[(GPU, 5), ("cpu", 88)]));
+    assert_eq!(best(gpu(), &[("cpu", 10)], &[half.clone(), node("plain", &[]), with_gpus(&[])]), 1);
+    assert_eq!(best(gpu(), &[(GPU, 1), ("cpu", 12)], &[with_gpus(&[]), half, starved]), 1);
+}
+
+#[test]
+fn preferences_count_by_their_weight_under_every_operator() {
+    let nodes =
+        [node("a", &[]).label("zone", "x").label("rank", "5"), node("b", &[]).label("rank", "z")];
+    let label = |key, operator, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+    for (term, expected) in [
+        (label("zone", "In", &["x", "y"]), [true, false]),
+        (label("zone", "NotIn", &["x"]), [false, true]),
+        (label("rank", "Exists", &[]), [true, true]),
+        (label("zone", "DoesNotExist", &[]), [false, true]),
+        (label("rank", "Gt", &["4"]), [true, false]),
+        (label("rank", "Lt", &["5"]), [false, false]),
+        (
+            json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": ["b"]}]}),
+            [false, true],
+        ),
+    ] {
+        let preferred =
+            json!([{"weight": 30, "preference": term}, {"weight": 10, "preference": {}}]);
+        let affinity =
+            json!({"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferred}});
+        testing::set_pod_object(&json!({"spec": {"affinity": affinity}}));
+        assert_eq!(
+            scores(json!({}), &[], &nodes),
+            expected.map(|met| if met { 8333 } else { 3333 }),
+            "{term}"
+        );
+    }
+}
+
+#[test]
+fn weights_that_are_all_zero_are_refused() {
+    assert!(validate(&serde_json::from_value(json!({"resources": {"cpu": 0}})).unwrap()).is_err());
+}
