@@ -3,6 +3,8 @@
 mod admission;
 mod load;
 mod reload;
+mod scheduling;
+mod victims;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -28,6 +30,10 @@ enum Benchmark {
     Admission(admission::Options),
     /// Swapping a plugin under full load
     Reload(reload::Options),
+    /// Training and inference jobs on thousands of nodes, and speed against kube-scheduler
+    Scheduling(scheduling::Options),
+    /// How many busy pods a scale-down kills
+    Victims(victims::Options),
 }
 
 // One thread, so that the load leaves the other cores to what is being measured.
@@ -36,6 +42,8 @@ async fn main() -> Result<()> {
     let report = match Arguments::parse().benchmark {
         Some(Benchmark::Admission(options)) => admission::run(&options).await?,
         Some(Benchmark::Reload(options)) => reload::run(&options).await?,
+        Some(Benchmark::Scheduling(options)) => scheduling::run(&options).await?,
+        Some(Benchmark::Victims(options)) => victims::run(&options).await?,
         None => return Ok(Arguments::command().print_help()?),
     };
     if cfg!(debug_assertions) {

@@ -26,10 +26,27 @@ pub fn milliseconds(duration: Duration) -> f64 {
 
 /// The resident memory of a process.
 pub fn resident_megabytes(process: u32) -> Result<f64> {
+    megabytes(process, "VmRSS:")
+}
+
+fn megabytes(process: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+    let line = status.lines().find_map(|line| line.strip_prefix(field));
     let kibibytes = line.and_then(|line| line.trim_end_matches("kB").trim().parse::<f64>().ok());
     Ok(kibibytes.context("reading resident memory")? * 1024.0 / 1e6)
+}
+
+/// The most resident memory that a process has had.
+pub fn peak_megabytes(process: u32) -> Result<f64> {
+    megabytes(process, "VmHWM:")
+}
+
+/// The processor time that a process has used.
+pub fn cpu_seconds(process: u32) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    let ticks = fields.skip(11).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()?;
+    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
 }
 
 /// A benchmark's result. It displays as a table for people, then one line of JSON.

@@ -38,6 +38,11 @@ impl Process {
         Ok(Self { name: name.to_owned(), child, log, _watchdog: watchdog, _log_dir: log_dir })
     }
 
+    /// What it was started as.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     /// The process id.
     pub fn id(&self) -> u32 {
         self.child.id()

@@ -19,16 +19,16 @@ async fn until_released(workload: &Workload) {
     eventually("the hold is gone", async || anyhow::Ok(hold_on(workload).await?.is_none())).await;
 }
 
-/// Three minutes in all, so it is waited for in steps.
+/// It takes three minutes, so it is waited for one try at a time.
 async fn until_the_controller_gives_up(cluster: &ControlPlane) {
     let log = || cluster.processes().map(|process| process.log()).collect::<String>();
-    for failures in [14, 15, usize::MAX] {
-        eventually("the controller tries again, or gives up", async || {
-            let log = log();
-            log.contains("Dropping deployment out of the queue")
-                || log.matches("Error syncing deployment").count() >= failures
-        })
-        .await;
+    let tries = || log().matches("denied the request").count();
+    loop {
+        let before = tries();
+        if log().contains("Dropping deployment out of the queue") {
+            return;
+        }
+        eventually("the controller tries again", async || tries() > before).await;
     }
 }
 

@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::ReplicaSet;
-use kube::Api;
 use kube::api::ListParams;
+use kube::{Api, ResourceExt};
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_runtime::Interface;
 use serde::{Deserialize, Serialize};
@@ -24,6 +24,8 @@ use crate::api::{self, Target};
 /// The label finds the ReplicaSets, and the annotation holds the record.
 const LABEL: &str = "quarterdeck.dev/held";
 const ANNOTATION: &str = "quarterdeck.dev/hold";
+
+const REVISION: &str = "deployment.kubernetes.io/revision";
 
 const RECHECK: Duration = Duration::from_secs(2);
 const SHORTEST_RECHECK: Duration = Duration::from_millis(200);
@@ -40,7 +42,7 @@ pub(super) struct Hold {
     pub since: u64,
     from: u32,
     to: u32,
-    /// The Deployment's, when it last asked.
+    /// The Deployment's, so that each change to it that has to wait is told so.
     generation: Option<i64>,
     /// When the plugins let go.
     ended: Option<u64>,
@@ -54,14 +56,17 @@ impl Hold {
             .ok()
             .filter(|it: &Self| it.v == 1 && it.from == workload.replicas())
     }
+}
 
-    /// Whether the Deployment has changed and been acted on, without asking for this again.
-    fn is_withdrawn(&self, workload: &Workload) -> bool {
-        workload.deployment.as_ref().is_some_and(|it| {
-            let observed = it.status.as_ref().and_then(|status| status.observed_generation);
-            it.metadata.generation != self.generation && observed == it.metadata.generation
-        })
-    }
+/// Whether the Deployment has been acted on as it now is, and wants this ReplicaSet no smaller.
+fn is_withdrawn(workload: &Workload) -> bool {
+    workload.deployment.as_ref().is_some_and(|it| {
+        let observed = it.status.as_ref().and_then(|status| status.observed_generation);
+        let wanted = it.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
+        observed == it.metadata.generation
+            && it.annotations().get(REVISION) == workload.set.annotations().get(REVISION)
+            && i64::from(wanted) >= workload.replicas().into()
+    })
 }
 
 impl ScaleDown {
@@ -123,7 +128,7 @@ impl ScaleDown {
     async fn review(&self, workload: &Workload) -> kube::Result<Duration> {
         let is_forgotten = |ended: u64| now().abs_diff(ended) > MEMORY.as_millis() as u64;
         let hold = Hold::on(workload)
-            .filter(|hold| !hold.is_withdrawn(workload) && !hold.ended.is_some_and(is_forgotten));
+            .filter(|hold| !is_withdrawn(workload) && !hold.ended.is_some_and(is_forgotten));
         let update = match hold {
             None => None,
             Some(Hold { ended: Some(_), .. }) => return Ok(RECHECK),

@@ -1,0 +1,64 @@
+//! Training and inference jobs that take a node each, after Google's 65,000-node benchmark.
+
+mod backlog;
+mod chart;
+mod in_process;
+mod jobs;
+mod observer;
+mod phases;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::{ValueEnum, value_parser};
+use quarterdeck_testbed::figures::Report;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Nodes on the real control plane
+    #[arg(long, default_value_t = 5000, value_parser = value_parser!(u32).range(13..))]
+    nodes: u32,
+    /// Rounds for the ratios, in each of which every contender drains a backlog
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Pods in a backlog; never more than there are nodes
+    #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(10..))]
+    backlog: u32,
+    /// Minutes after which a phase is given up, and those after it are left out
+    #[arg(long, default_value_t = 20)]
+    phase_limit: u64,
+    /// The parts to run, if not all
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Part>,
+    /// Where to draw the phases [default: scheduling.svg in Cargo's target directory]
+    #[arg(long)]
+    svg: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    InProcess,
+    Phases,
+    Preemption,
+    Ratios,
+}
+
+pub async fn run(options: &Options) -> Result<Report> {
+    let wants = |part| options.only.is_empty() || options.only.contains(&part);
+    let mut report =
+        Report::new(format!("Scheduling, with {} nodes on the control plane", options.nodes));
+    // First, since it reads this process's own peak memory.
+    if wants(Part::InProcess) {
+        in_process::measure(&mut report)?;
+    }
+    if wants(Part::Phases) {
+        phases::measure(options, &mut report).await?;
+    }
+    if wants(Part::Preemption) {
+        phases::measure_preemption(options, &mut report).await?;
+    }
+    if wants(Part::Ratios) {
+        backlog::measure(options, &mut report).await?;
+    }
+    Ok(report)
+}
