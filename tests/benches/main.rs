@@ -1,6 +1,7 @@
 //! `cargo xtask bench NAME`. Progress goes to standard error, and the report to standard output.
 
 mod admission;
+mod capacity;
 mod load;
 mod reload;
 mod scheduling;
@@ -32,6 +33,8 @@ enum Benchmark {
     Reload(reload::Options),
     /// Training and inference jobs on thousands of nodes, and speed against kube-scheduler
     Scheduling(scheduling::Options),
+    /// An oversubscribed mix sent through a virtual node
+    Capacity(capacity::Options),
     /// How many busy pods a scale-down kills
     Victims(victims::Options),
 }
@@ -44,6 +47,7 @@ async fn main() -> Result<()> {
         Some(Benchmark::Reload(options)) => reload::run(&options).await?,
         Some(Benchmark::Scheduling(options)) => scheduling::run(&options).await?,
         Some(Benchmark::Victims(options)) => victims::run(&options).await?,
+        Some(Benchmark::Capacity(options)) => capacity::run(&options).await?,
         None => return Ok(Arguments::command().print_help()?),
     };
     if cfg!(debug_assertions) {

@@ -3,6 +3,7 @@
 //! They share one binary, so that it is linked once and control planes are bounded across them.
 
 mod admission;
+mod capacity;
 mod commands;
 mod demo;
 mod model;

@@ -45,6 +45,15 @@ pub fn pod(name: &str) -> Value {
     merged(reference("v1", "Pod", "default", name), &json!({"spec": spec}))
 }
 
+/// A [`pod`] for a scheduler, whose container asks for these resources.
+pub fn pod_asking(name: &str, scheduler: &str, resources: &Value) -> Value {
+    let mut pod = pod(name);
+    pod["spec"]["schedulerName"] = scheduler.into();
+    // An extended resource must have a limit, and requests default to limits.
+    pod["spec"]["containers"][0]["resources"] = json!({"limits": resources, "requests": resources});
+    pod
+}
+
 /// A [`pod`] whose container is privileged.
 pub fn privileged_pod(name: &str) -> Value {
     let mut pod = pod(name);

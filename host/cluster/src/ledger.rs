@@ -24,6 +24,11 @@ impl Waiting {
         self.0.get(key)
     }
 
+    /// All of them, by namespace and name.
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.0.values()
+    }
+
     /// Takes a pod out of this copy, so that it shows as a change if it is waiting later.
     pub fn forget(&mut self, key: &Key) {
         self.0.remove(key);
@@ -65,12 +70,17 @@ impl Snapshot {
     pub(crate) fn set_pod(&mut self, key: Key, pod: Option<Pod>) {
         let old = self.pod(&key).map(Arc::as_ref);
         if old != pod.as_ref() {
+            let matters_remotely = match (old, &pod) {
+                (Some(old), Some(new)) => old.started != new.started,
+                (old, _) => old.is_some_and(|it| it.node.is_none()),
+            };
             let same_and_unbound = old
                 .zip(pod.as_ref())
                 .is_some_and(|(old, new)| old.uid == new.uid && new.node.is_none());
             let reservation =
                 self.ledger.reservations.get(&key).filter(|_| same_and_unbound).cloned();
             self.place(key, pod.map(Arc::new), reservation);
+            self.versions.remote += u64::from(matters_remotely);
         }
     }
 

@@ -3,6 +3,7 @@
 //! A [`Model`] changes as events arrive. A [`Snapshot`] of it never does, costs next to nothing to
 //! take, and shares all that it can with the snapshots before and after it.
 
+pub mod capacity;
 mod column;
 mod feed;
 mod fit;
@@ -17,6 +18,7 @@ mod objects;
 mod pod;
 mod pod_json;
 mod pod_rules;
+mod remotes;
 mod replica;
 mod requests;
 mod resources;
@@ -25,15 +27,17 @@ mod storage;
 mod watch;
 
 pub use feed::{Feed, Progress};
-pub use fit::{Feasible, Fit, Obstacle, lacks_room, preemption_would_help};
+pub use fit::{Feasible, Fit, Obstacle, lacks_room, preemption_would_help, suits_any};
 pub use ledger::Waiting;
 pub use memo::LabelColumn;
 pub use meta::Key;
 pub use model::Model;
 pub use node::Node;
+pub use node_rules::Taint;
 pub use node_table::{NodeTable, Row};
 pub use objects::{Objects, Query};
 pub use pod::{Demand, Pending, Pod};
+pub use remotes::{Remote, Remotes};
 pub use replica::{DELETION_COST, MARK, Replica, Standing};
 pub use resources::Resources;
 pub use snapshot::{Snapshot, Versions};

@@ -80,6 +80,15 @@ impl<'de> Deserialize<'de> for Annotations {
 impl Metadata {
     /// Milliseconds since 1970, or 0 for an object from a file that does not say.
     pub fn created(&self) -> u64 {
-        self.creation_timestamp.as_ref().map_or(0, |time| time.0.as_millisecond().max(0) as u64)
+        self.creation_timestamp.as_ref().map_or(0, milliseconds)
     }
+
+    /// The kind of the object that controls this one.
+    pub fn controller_kind(&self) -> Option<&str> {
+        self.owner_references.iter().find(|owner| owner.controller).map(|owner| &*owner.kind)
+    }
+}
+
+pub(crate) fn milliseconds(time: &Time) -> u64 {
+    time.0.as_millisecond().max(0) as u64
 }

@@ -10,7 +10,7 @@ use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
 use crate::feed::Update;
-use crate::{Feed, Key, Pod, Progress, Query, Snapshot, watch};
+use crate::{Feed, Key, Pod, Progress, Query, Remotes, Snapshot, watch};
 
 /// The latest [`Snapshot`]. Dropping the model stops its watches.
 pub struct Model {
@@ -91,6 +91,14 @@ impl Model {
     /// Gives back the room of a pod whose binding failed.
     pub fn release(&self, pod: &Pod) {
         self.latest.0.send_if_modified(|it| Arc::make_mut(it).set_reservation(pod, None));
+    }
+
+    /// Changes what is known of remote clusters.
+    pub fn edit_remotes(&self, change: impl FnOnce(&mut Remotes)) {
+        self.latest.edit(|snapshot| {
+            change(Arc::make_mut(&mut snapshot.remotes));
+            snapshot.versions.remote += 1;
+        });
     }
 
     /// Changes one object as a watch event would, for simulations. `None` deletes it.

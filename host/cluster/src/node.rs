@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::Resources;
 use crate::meta::Metadata;
 use crate::node_rules::Taint;
+use crate::pod_json::Condition;
 use crate::resources::Quantities;
 
 /// A node, cut down to what decisions need.
@@ -15,8 +16,12 @@ pub struct Node {
     pub labels: Labels,
     /// What it offers to pods. `pods` is how many it can run.
     pub allocatable: Resources,
-    pub(crate) taints: Box<[Taint]>,
-    pub(crate) cordoned: bool,
+    /// Its taints.
+    pub taints: Box<[Taint]>,
+    /// Whether it is marked unschedulable.
+    pub cordoned: bool,
+    /// Whether its `Ready` condition is true.
+    pub ready: bool,
 }
 
 impl Node {
@@ -25,6 +30,7 @@ impl Node {
         let Object { metadata, spec, status } = serde_json::from_str(json)?;
         Ok(Self {
             labels: metadata.labels,
+            ready: status.conditions.iter().any(Condition::says_ready),
             // The API server's default, for files that have not been through it.
             allocatable: status.allocatable.unwrap_or(status.capacity).into(),
             taints: spec.taints,
@@ -53,4 +59,5 @@ struct Spec {
 struct Status {
     capacity: Quantities,
     allocatable: Option<Quantities>,
+    conditions: Vec<Condition>,
 }

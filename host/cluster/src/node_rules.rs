@@ -1,7 +1,7 @@
 //! A pod's constraints on a node's labels and taints.
 
 use quarterdeck_formats::{Labels, Requirement};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Node;
 
@@ -36,12 +36,21 @@ pub(crate) struct Toleration {
     effect: Box<str>,
 }
 
-#[derive(Debug, Default, Clone, PartialEq, Eq, Deserialize)]
+/// A node's taint.
+#[derive(Debug, Default, Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(default)]
-pub(crate) struct Taint {
-    key: Box<str>,
-    value: Box<str>,
-    effect: Box<str>,
+#[allow(missing_docs, reason = "Kubernetes' own words")]
+pub struct Taint {
+    pub key: Box<str>,
+    pub value: Box<str>,
+    pub effect: Box<str>,
+}
+
+impl Taint {
+    /// Whether it keeps off the pods that do not tolerate it.
+    pub fn forbids(&self) -> bool {
+        matches!(&*self.effect, "NoSchedule" | "NoExecute")
+    }
 }
 
 impl NodeRules {
@@ -51,8 +60,8 @@ impl NodeRules {
     }
 
     pub fn tolerates_taints(&self, node: &Node) -> bool {
-        let forbids = |taint: &&Taint| matches!(&*taint.effect, "NoSchedule" | "NoExecute");
-        node.taints.iter().filter(forbids).all(|it| self.tolerates(&it.key, &it.value, &it.effect))
+        let mut taints = node.taints.iter().filter(|taint| taint.forbids());
+        taints.all(|it| self.tolerates(&it.key, &it.value, &it.effect))
     }
 
     pub fn tolerates_cordon(&self) -> bool {

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use quarterdeck_formats::Selector;
+
 use crate::column::Column;
 use crate::memo::Memo;
 use crate::node_rules::NodeRules;
@@ -52,6 +54,7 @@ pub struct NodeTable {
 pub(crate) struct Memos {
     pub screens: Memo<Arc<NodeRules>, Feasible>,
     labels: Memo<String, LabelColumn>,
+    selections: Memo<Selector, Vec<u32>>,
 }
 
 impl NodeTable {
@@ -97,6 +100,14 @@ impl NodeTable {
     /// One label of every node.
     pub fn label(&self, key: &str) -> Arc<LabelColumn> {
         self.memos.labels.get(key.into(), || LabelColumn::new(self, key))
+    }
+
+    /// The indexes of the nodes that a selector takes in, ascending.
+    pub fn select(&self, selector: &Selector) -> Arc<Vec<u32>> {
+        self.memos.selections.get(selector.clone(), || {
+            let selected = self.iter().filter(|(.., node)| selector.matches(&node.labels));
+            selected.map(|(index, ..)| index).collect()
+        })
     }
 
     /// The indexes of the rows that may differ from those of an earlier table.

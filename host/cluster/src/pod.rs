@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quarterdeck_formats::Labels;
 
+use crate::meta::milliseconds;
 use crate::node_rules::NodeRules;
 use crate::pod_json::{Object, Protocol, Spec};
 use crate::pod_rules::{PodTerm, Spread};
@@ -20,6 +21,10 @@ pub struct Pod {
     pub labels: Labels,
     /// When it was created, in milliseconds since 1970.
     pub created: u64,
+    /// When a kubelet took it on, by that kubelet's clock and cut to a whole second.
+    pub started: Option<u64>,
+    /// Whether it comes with its node, as the pods of DaemonSets and mirror pods do.
+    pub comes_with_node: bool,
     /// Its priority.
     pub priority: i32,
     /// The node that it is bound to.
@@ -97,6 +102,7 @@ impl Pod {
             (requests::of(&spec, &status), host_ports(&spec), claims(&key, &spec));
         let (created, unsupported, ready) =
             (metadata.created(), unsupported(&spec), status.is_ready());
+        let comes_with_node = matches!(metadata.controller_kind(), Some("DaemonSet" | "Node"));
         let replica = Replica::of(&metadata, !spec.node_name.is_empty(), &status).map(Box::new);
         let pending = spec.node_name.is_empty().then(|| Pending {
             json: json.into(),
@@ -125,6 +131,8 @@ impl Pod {
         Ok(Self {
             key,
             created,
+            started: status.start_time.as_ref().map(milliseconds),
+            comes_with_node,
             uid: metadata.uid,
             labels: metadata.labels,
             priority: spec.priority,

@@ -1,5 +1,6 @@
 //! The fields of a pod's JSON that the model reads.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use quarterdeck_formats::Labels;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -119,6 +120,7 @@ pub(crate) struct Status {
     pub phase: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
+    pub start_time: Option<Time>,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,
     pub init_container_statuses: Vec<ContainerStatus>,
@@ -126,7 +128,13 @@ pub(crate) struct Status {
 
 impl Status {
     pub fn is_ready(&self) -> bool {
-        self.conditions.iter().any(|it| it.r#type == "Ready" && it.status == "True")
+        self.conditions.iter().any(Condition::says_ready)
+    }
+}
+
+impl Condition {
+    pub fn says_ready(&self) -> bool {
+        self.r#type == "Ready" && self.status == "True"
     }
 }
 

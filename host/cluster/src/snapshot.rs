@@ -7,7 +7,7 @@ use quarterdeck_formats::Labels;
 use crate::feed::Update;
 use crate::ledger::Ledger;
 use crate::storage::Storage;
-use crate::{Feed, Key, NodeTable, Objects, Pod, Progress, Query};
+use crate::{Feed, Key, NodeTable, Objects, Pod, Progress, Query, Remotes};
 
 /// Counts of what has changed, for telling whether a waiting pod is worth another look.
 #[derive(Debug, Default, Clone, Copy, PartialEq)]
@@ -18,6 +18,8 @@ pub struct Versions {
     pub arrivals: u64,
     /// A granted object changed.
     pub objects: u64,
+    /// A remote cluster's report changed, a pod started, or one was deleted while it waited.
+    pub remote: u64,
 }
 
 /// An immutable view of the cluster.
@@ -27,6 +29,7 @@ pub struct Snapshot {
     pub(crate) ledger: Ledger,
     pub(crate) storage: Storage,
     pub(crate) versions: Versions,
+    pub(crate) remotes: Arc<Remotes>,
     namespaces: imbl::HashMap<Key, Arc<Labels>>,
     objects: imbl::HashMap<Query, Objects>,
     progress: imbl::HashMap<Feed, Progress>,

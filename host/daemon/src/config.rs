@@ -10,6 +10,8 @@ use quarterdeck_formats::{file, is_subdomain};
 use quarterdeck_runtime::{Loader, Mode, Sandbox};
 use serde::Deserialize;
 
+use crate::capacity;
+
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(Debug, Default, Deserialize)]
@@ -25,6 +27,8 @@ pub struct Config {
     pub scheduler: Scheduler,
     #[serde(deserialize_with = "or_default")]
     pub scale_down: ScaleDown,
+    #[serde(deserialize_with = "or_default")]
+    pub capacity: capacity::Config,
 }
 
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -127,6 +131,7 @@ impl Config {
         ensure!(valid, "`scaleDown.probeBudget` must be from 10ms to 3s");
         let valid = config.scale_down.settle_time() <= Duration::from_secs(2);
         ensure!(valid, "`scaleDown.settleTime` must be 2s at most");
+        config.capacity.validate().context("capacity")?;
         Ok(config)
     }
 

@@ -40,6 +40,13 @@ pub struct Subject {
     pub uid: Box<str>,
 }
 
+impl Subject {
+    /// kubectl finds a node's Events by its name in place of a uid, as kubelets write them.
+    pub fn node(name: &str) -> Self {
+        Self { api_version: "v1", kind: "Node", key: Key::new(None, name), uid: name.into() }
+    }
+}
+
 #[derive(Clone)]
 pub struct Events {
     host: Arc<Host>,
@@ -60,7 +67,9 @@ impl Events {
             let (host, client, mut urgent) = (host.clone(), client.clone(), urgent.clone());
             async move {
                 let _ = urgent.wait_for(|&writes| writes <= QUIET).await;
-                let events = Api::namespaced(client, &note.about.key.namespace);
+                // Events about nodes are kept in `default`.
+                let namespace = Some(&*note.about.key.namespace).filter(|it| !it.is_empty());
+                let events = Api::namespaced(client, namespace.unwrap_or("default"));
                 let written = events.create(&api::own_write(), &event(note, at)).await;
                 host.metrics.event(if written.is_ok() { "written" } else { "failed" });
                 if let Err(error) = written {

@@ -7,6 +7,7 @@
 
 pub mod admission;
 mod api;
+mod capacity;
 pub mod commands;
 mod config;
 mod events;
@@ -19,3 +20,8 @@ mod server;
 mod status;
 
 pub use host::Host;
+
+/// Milliseconds since 1970.
+fn now() -> u64 {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

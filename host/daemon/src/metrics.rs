@@ -1,4 +1,4 @@
-//! Prometheus metrics. Every label value is a plugin's name or one of a few fixed words.
+//! Prometheus metrics. Every label value is a name from a file of the operator's, or one of a few fixed words.
 
 use std::time::Duration;
 
@@ -21,6 +21,7 @@ pub struct Metrics {
     durations: Family<LabelSet<2>, Histogram>,
     binds: Family<LabelSet<2>, Counter>,
     events: Family<LabelSet<1>, Counter>,
+    reports: Family<LabelSet<2>, Gauge>,
     pub pending_pods: Gauge,
     pub probes: Counter,
 }
@@ -36,6 +37,7 @@ impl Metrics {
             }),
             binds: Family::default(),
             events: Family::default(),
+            reports: Family::default(),
             pending_pods: Gauge::default(),
             probes: Counter::default(),
         }
@@ -43,6 +45,11 @@ impl Metrics {
 
     pub fn bound(&self, path: &'static str, result: &'static str) {
         self.binds.get_or_create(&[("path", path.into()), ("result", result.into())]).inc();
+    }
+
+    pub fn report_state(&self, role: &'static str, report: &str, is_fresh: bool) {
+        let labels = [("role", role.into()), ("report", report.to_owned().into())];
+        self.reports.get_or_create(&labels).set(is_fresh.into());
     }
 
     pub fn event(&self, result: &'static str) {
@@ -80,6 +87,8 @@ impl Metrics {
         registry.register("events", "Kubernetes Events, by result", self.events.clone());
         let help = "Pods that wait for the watch-driven scheduler";
         registry.register("pending_pods", help, self.pending_pods.clone());
+        let help = "1 while a capacity report is being published, or is followed and fresh";
+        registry.register("capacity_report_up", help, self.reports.clone());
         registry.register("probes", "Requests to pods for their load", self.probes.clone());
 
         let states = ["serving", "stale", "broken", "off"]

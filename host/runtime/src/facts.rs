@@ -1,5 +1,6 @@
 //! What a plugin can learn about the world during one decision.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -46,7 +47,8 @@ pub trait Facts: Send + Sync {
     }
 }
 
-/// The nodes of one scheduling decision. See `candidates` in the WIT for what each method means.
+/// The nodes of one scheduling decision. See `candidates` and `capacity` in the WIT for what each
+/// method means.
 ///
 /// The runtime has already checked that a `node` is below [`Candidates::count`].
 #[allow(missing_docs, reason = "documented in the WIT")]
@@ -62,6 +64,10 @@ pub trait Candidates {
     fn node_name(&self, node: u32) -> String;
     fn node_pods(&self, node: u32) -> Vec<wit::Pod>;
     fn pod_object(&self) -> String;
+    fn virtual_nodes(&self) -> Vec<u32>;
+    fn remote_report(&self, node: u32) -> Result<wit::capacity::Report, String>;
+    fn in_flight(&self, node: u32) -> Vec<wit::Pod>;
+    fn waiting_pods(&self, node: u32, created: RangeInclusive<wit::Instant>) -> Vec<wit::Pod>;
 }
 
 /// No world at all, as while a plugin loads.

@@ -5,9 +5,8 @@ mod order;
 mod tests;
 
 use quarterdeck_sdk::scale_down::{Candidate, Cause, Choice, Hold, Request, Victims};
-use quarterdeck_sdk::{Duration, Result, host};
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use quarterdeck_sdk::{Period, Result, host};
+use serde::Deserialize;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -20,17 +19,9 @@ struct Settings {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
 struct Protect {
-    #[serde(deserialize_with = "duration")]
-    max_hold: Duration,
+    max_hold: Period,
     #[serde(default)]
     from_preemption: bool,
-}
-
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> std::result::Result<Duration, D::Error> {
-    let text = String::deserialize(deserializer)?;
-    let parsed =
-        humantime::parse_duration(&text).ok().and_then(|it| it.as_millis().try_into().ok());
-    parsed.ok_or_else(|| Error::custom(format!("`{text}` is not a duration; write one like 30m")))
 }
 
 fn validate(settings: &Settings) -> Result<()> {
@@ -61,10 +52,9 @@ fn choose(request: &Request, settings: &Settings) -> Result<Choice> {
     if let Some(protect) =
         settings.protect.as_ref().filter(|_| at_risk > 0 && request.cause == Cause::Workload)
     {
-        let until = request.held_since.unwrap_or(host::now()).saturating_add(protect.max_hold);
+        let until = request.held_since.unwrap_or(host::now()).saturating_add(protect.max_hold.0);
         if host::now() < until {
-            let limit =
-                humantime::format_duration(std::time::Duration::from_millis(protect.max_hold));
+            let limit = protect.max_hold;
             let reason = format!("{at_risk} of them would not be idle; it waits for up to {limit}");
             return Ok(Choice::Hold(Hold { reason, until }));
         }

@@ -11,6 +11,7 @@ wit_bindgen::generate!({
         import quarterdeck:policy/host@0.1.0;
         import quarterdeck:policy/cluster@0.1.0;
         import quarterdeck:policy/candidates@0.1.0;
+        import quarterdeck:policy/capacity@0.1.0;
     }",
     generate_all,
     additional_derives: [PartialEq],

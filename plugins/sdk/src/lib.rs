@@ -47,16 +47,19 @@ pub mod admission;
 mod arena;
 #[doc(hidden)]
 pub mod bindings;
+pub mod capacity;
 pub mod cluster;
 #[doc(hidden)]
 pub mod export;
 pub mod host;
 mod patch;
+mod period;
 pub mod scheduling;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod types;
 
+pub use period::Period;
 pub use types::{Amount, Duration, Instant, Kind, Label, Pod};
 
 /// Choosing the NUMA nodes for a container.

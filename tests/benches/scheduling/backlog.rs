@@ -32,17 +32,44 @@ enum Contender {
     NoopExtender,
 }
 
-const CONTENDERS: [(Contender, &str, &str); 7] = [
-    (Contender::Bare, "bare_binds", "A client that only posts bindings"),
-    (Contender::Direct { events: false }, "direct", "Quarterdeck"),
-    (Contender::Kube { events: false }, "kube_scheduler", "kube-scheduler"),
-    (Contender::Direct { events: true }, "direct_with_events", "Quarterdeck, with Events"),
-    (Contender::Kube { events: true }, "kube_scheduler_with_events", "kube-scheduler, with Events"),
-    (Contender::Extender, "extender", "kube-scheduler with Quarterdeck's extender"),
-    (Contender::NoopExtender, "noop_extender", "kube-scheduler with a no-op extender"),
-];
+/// With its key in the report, and its title.
+type Entry = (Contender, &'static str, &'static str);
 
-pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
+pub async fn measure_direct(options: &Options, report: &mut Report) -> Result<()> {
+    let entries = [
+        (Contender::Bare, "bare_binds", "A client that only posts bindings"),
+        (Contender::Direct { events: false }, "direct", "Quarterdeck"),
+        (Contender::Kube { events: false }, "kube_scheduler", "kube-scheduler"),
+        (Contender::Direct { events: true }, "direct_with_events", "Quarterdeck, with Events"),
+        (
+            Contender::Kube { events: true },
+            "kube_scheduler_with_events",
+            "kube-scheduler, with Events",
+        ),
+    ];
+    let rounds = race(options, &entries, report).await?;
+    let ratio = |over: usize, under: usize| median(&rounds, |it| it[over] / it[under]);
+    report
+        .add("direct_over_kube_scheduler", "Quarterdeck over kube-scheduler", ratio(1, 2))
+        .at_least(2.5);
+    report.add("direct_over_kube_scheduler_with_events", "  the same, with Events", ratio(3, 4));
+    report.add("direct_over_bare_binds", "Quarterdeck over bare binds", ratio(1, 0)).at_least(0.6);
+    report.add("direct_over_bare_binds_with_events", "  the same, with Events", ratio(3, 0));
+    Ok(())
+}
+
+pub async fn measure_extender(options: &Options, report: &mut Report) -> Result<()> {
+    let entries = [
+        (Contender::Extender, "extender", "kube-scheduler with Quarterdeck's extender"),
+        (Contender::NoopExtender, "noop_extender", "kube-scheduler with a no-op extender"),
+    ];
+    let ratio = median(&race(options, &entries, report).await?, |it| it[0] / it[1]);
+    report.add("extender_over_noop_extender", "The extender over a no-op one", ratio).at_least(0.9);
+    Ok(())
+}
+
+/// The rate of each contender in each round.
+async fn race(options: &Options, entries: &[Entry], report: &mut Report) -> Result<Vec<Vec<f64>>> {
     let (mut cluster, pods) =
         (jobs::cluster(options.nodes as usize).await?, options.backlog.min(options.nodes));
     // Everything but `events.k8s.io`, since kube-scheduler has no switch for its Events.
@@ -52,31 +79,21 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
     let mut rounds = Vec::new();
     for round in 1..=options.rounds {
         let mut rates = Vec::new();
-        for (contender, _, title) in CONTENDERS {
+        for &(contender, _, title) in entries {
             let rate = drain(&mut cluster, contender, pods as usize).await.context(title)?;
             eprintln!("Round {round}: {title}: {rate:.0} pods a second");
             rates.push(rate);
         }
         rounds.push(rates);
     }
-    for (at, (_, key, title)) in CONTENDERS.into_iter().enumerate() {
+    for (at, (_, key, title)) in entries.iter().enumerate() {
         report.add(
             &format!("{key}_per_s"),
             &format!("{title}: pods a second"),
             median(&rounds, |it| it[at]),
         );
     }
-    let ratio = |over: usize, under: usize| median(&rounds, |it| it[over] / it[under]);
-    report
-        .add("direct_over_kube_scheduler", "Quarterdeck over kube-scheduler", ratio(1, 2))
-        .at_least(2.5);
-    report.add("direct_over_kube_scheduler_with_events", "  the same, with Events", ratio(3, 4));
-    report.add("direct_over_bare_binds", "Quarterdeck over bare binds", ratio(1, 0)).at_least(0.6);
-    report.add("direct_over_bare_binds_with_events", "  the same, with Events", ratio(3, 0));
-    report
-        .add("extender_over_noop_extender", "The extender over a no-op one", ratio(5, 6))
-        .at_least(0.9);
-    Ok(())
+    Ok(rounds)
 }
 
 /// Pods a second, from the first binding to the last.

@@ -40,7 +40,8 @@ enum Part {
     InProcess,
     Phases,
     Preemption,
-    Ratios,
+    Direct,
+    Extender,
 }
 
 pub async fn run(options: &Options) -> Result<Report> {
@@ -57,8 +58,11 @@ pub async fn run(options: &Options) -> Result<Report> {
     if wants(Part::Preemption) {
         phases::measure_preemption(options, &mut report).await?;
     }
-    if wants(Part::Ratios) {
-        backlog::measure(options, &mut report).await?;
+    if wants(Part::Direct) {
+        backlog::measure_direct(options, &mut report).await?;
+    }
+    if wants(Part::Extender) {
+        backlog::measure_extender(options, &mut report).await?;
     }
     Ok(report)
 }

@@ -13,22 +13,19 @@ use anyhow::ensure;
 use quarterdeck_testbed::{ControlPlane, eventually, objects};
 use serde_json::{Value, json};
 
-const DIRECT: &str = "quarterdeck";
-const KUBE: &str = "default-scheduler";
+pub const DIRECT: &str = "quarterdeck";
+pub const KUBE: &str = "default-scheduler";
 
 /// A pod that asks for this many CPUs.
-fn pod(name: &str, scheduler: &str, cpu: u32) -> Value {
-    let mut pod = objects::pod(name);
-    pod["spec"]["schedulerName"] = scheduler.into();
-    pod["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": cpu}});
-    pod
+pub fn pod(name: &str, scheduler: &str, cpu: u32) -> Value {
+    objects::pod_asking(name, scheduler, &json!({"cpu": cpu}))
 }
 
-fn with_spec(pod: Value, spec: Value) -> Value {
+pub fn with_spec(pod: Value, spec: Value) -> Value {
     objects::merged(pod, &json!({"spec": spec}))
 }
 
-async fn until_bound(cluster: &ControlPlane, pod: &Value) -> String {
+pub async fn until_bound(cluster: &ControlPlane, pod: &Value) -> String {
     eventually(&format!("{} is bound", objects::name(pod)), async || {
         let pod = cluster.admin.get(pod).await?;
         anyhow::Ok(pod["spec"]["nodeName"].as_str().map(String::from))
@@ -37,7 +34,7 @@ async fn until_bound(cluster: &ControlPlane, pod: &Value) -> String {
 }
 
 /// Waits until the `PodScheduled` condition has some text in its message, and returns it.
-async fn until_told(cluster: &ControlPlane, pod: &Value, text: &str) -> Value {
+pub async fn until_told(cluster: &ControlPlane, pod: &Value, text: &str) -> Value {
     eventually(&format!("{} is told `{text}`", objects::name(pod)), async || {
         let condition = objects::condition(&cluster.admin.get(pod).await?, "PodScheduled").clone();
         ensure!(condition["message"].as_str().is_some_and(|it| it.contains(text)), "{condition}");
@@ -48,7 +45,7 @@ async fn until_told(cluster: &ControlPlane, pod: &Value, text: &str) -> Value {
 
 /// Waits until every pod is bound or has been found unschedulable. Counts them by node, with the
 /// latter under the empty name.
-async fn until_settled(cluster: &ControlPlane) -> BTreeMap<String, usize> {
+pub async fn until_settled(cluster: &ControlPlane) -> BTreeMap<String, usize> {
     eventually("every pod is bound or unschedulable", async || {
         let mut counts = BTreeMap::new();
         for pod in cluster.admin.list("v1", "Pod", "").await? {

@@ -8,7 +8,7 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-pub use self::room::{lacks_room, preemption_would_help};
+pub use self::room::{lacks_room, preemption_would_help, suits_any};
 use crate::column::Column;
 use crate::node_rules::NodeRules;
 use crate::{Node, NodeTable, Pod, Row, Snapshot};
@@ -65,6 +65,13 @@ impl<'a> Fit<'a> {
         fit.checks.extend(Self::prerequisites(snapshot, pod)?);
         fit.checks.extend(neighbours::checks(snapshot, pod));
         Ok(fit)
+    }
+
+    /// Every constraint but room.
+    pub fn ignoring_room(snapshot: &'a Snapshot, pod: &'a Pod) -> Result<Self, Obstacle> {
+        let mut checks = Self::prerequisites(snapshot, pod)?;
+        checks.extend(neighbours::checks(snapshot, pod));
+        Ok(Self { checks, ..Self::of_demand(snapshot, pod) })
     }
 
     /// What [`Fit::new`] would fail with, found without looking at any node.

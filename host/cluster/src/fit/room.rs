@@ -42,6 +42,17 @@ fn clash(one: &HostPort, other: &HostPort) -> bool {
         && (one.address.is_none() || other.address.is_none() || one.address == other.address)
 }
 
+/// Whether any of some nodes meets a pod's [`Demand`](crate::Demand). It is quick when none does.
+pub fn suits_any(snapshot: &Snapshot, pod: &Pod, nodes: &[u32]) -> bool {
+    let table = snapshot.nodes();
+    let has_room = |&node: &u32| {
+        needs(pod).all(|(name, amount)| {
+            table.amounts(name).is_some_and(|it| it.free.value(node) >= amount)
+        })
+    };
+    nodes.iter().any(has_room) && !Fit::of_demand(snapshot, pod).among(nodes).nodes.is_empty()
+}
+
 /// What a node that kube-scheduler chose no longer has room for. A resource that the node does
 /// not offer at all is left out: kube-scheduler must have been told to ignore it.
 pub fn lacks_room(snapshot: &Snapshot, pod: &Pod, node: u32) -> Option<String> {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{Exit, Format, report, saved_cluster};
 use crate::admission::{self, Admission};
 use crate::config::Config;
-use crate::{Host, scale_down, scheduling};
+use crate::{Host, capacity, scale_down, scheduling};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -52,7 +52,7 @@ pub struct Args {
 pub async fn run(command: Command) -> Result<Exit> {
     match command {
         Command::Admission(args) => {
-            let admission = Admission::new(args.host(Interface::Admission)?);
+            let admission = Admission::new(args.host(Interface::Admission).await?);
             args.for_each_input(async |manifest| {
                 let report = admission::offline::evaluate(&admission, manifest).await?;
                 Ok(Some((report.allowed, report)))
@@ -61,7 +61,7 @@ pub async fn run(command: Command) -> Result<Exit> {
         }
         Command::Scheduling(args) => {
             ensure!(!args.objects.is_empty(), "give the cluster's nodes and pods with --objects");
-            let host = args.host(Interface::Scheduling)?;
+            let host = args.host(Interface::Scheduling).await?;
             host.model.follow_storage()?;
             host.await_grants(
                 host.plugins().deciding(Interface::Scheduling).into_iter(),
@@ -75,7 +75,7 @@ pub async fn run(command: Command) -> Result<Exit> {
             .await
         }
         Command::ScaleDown { args, options } => {
-            let host = args.host(Interface::ScaleDown)?;
+            let host = args.host(Interface::ScaleDown).await?;
             args.for_each_input(async |manifest| {
                 let report = scale_down::offline::evaluate(&host, &options, manifest).await?;
                 Ok(report.map(|report| (!report.held, report)))
@@ -86,7 +86,7 @@ pub async fn run(command: Command) -> Result<Exit> {
 }
 
 impl Args {
-    fn host(&self, interface: Interface) -> Result<Arc<Host>> {
+    async fn host(&self, interface: Interface) -> Result<Arc<Host>> {
         let config = Config::read(self.config.as_deref())?;
         let plugins = config.loader()?.load_directory(&self.plugins)?;
         let errors: Vec<_> = plugins.slots.values().filter_map(Slot::error).collect();
@@ -98,7 +98,9 @@ impl Args {
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
         }
         super::warn_of_strays(&plugins);
-        Ok(Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace()))
+        let host = Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace());
+        capacity::prepare(&host, &config.capacity).await;
+        Ok(host)
     }
 
     /// Prints a report on each object that has one. A bad file or object is reported, and the rest go on.

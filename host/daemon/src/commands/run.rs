@@ -2,7 +2,6 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -23,7 +22,7 @@ use crate::scheduling::{Binder, Scheduling, direct};
 use crate::server::admin::Admin;
 use crate::server::certificate::Certificate;
 use crate::server::https;
-use crate::{Host, api};
+use crate::{Host, api, capacity};
 
 /// How long bindings that are under way may take at shutdown.
 const BIND_DRAIN: Duration = Duration::from_secs(5);
@@ -70,6 +69,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     // This blocks only the main thread, so the model is listed while plugins compile.
     let registry = Registry::follow(&args.plugins, config.loader()?)?;
     let host = Host::new(registry.subscribe(), model, config.namespace());
+    capacity::prepare(&host, &config.capacity).await;
     tokio::spawn(host.clone().follow_grants());
     let admission = Admission::new(host.clone());
 
@@ -104,6 +104,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
 
         let events = Events::start(host.clone(), client.clone());
+        capacity::start(&host, config.capacity, &client, &events);
         cluster = Some(extender::Cluster {
             binder: Binder::new(host.clone(), client.clone(), events.clone()),
             waker: Waker::start(scheduling.clone(), client.clone()),
@@ -122,7 +123,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     }
     let routes = webhook::routes(admission)
         .merge(scale_down::webhook::routes(cluster.as_ref().map(|it| it.scale_down.clone())))
-        .merge(extender::routes(Arc::new(Extender { scheduling, cluster })));
+        .merge(extender::routes(Extender::new(scheduling, cluster)));
     admin.set_serving();
     https::serve(listener, certificate, routes, shutdown).await;
     if let Some(last_bindings) = scheduler {

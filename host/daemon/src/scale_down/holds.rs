@@ -16,10 +16,11 @@ use quarterdeck_runtime::Interface;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use super::ScaleDown;
 use super::decision::Verdict;
 use super::workload::Workload;
-use super::{ScaleDown, now};
 use crate::api::{self, Target};
+use crate::now;
 
 /// The label finds the ReplicaSets, and the annotation holds the record.
 const LABEL: &str = "quarterdeck.dev/held";

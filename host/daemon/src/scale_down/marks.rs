@@ -13,9 +13,10 @@ use quarterdeck_cluster::{DELETION_COST, Key, MARK, Pod, Replica, Snapshot};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::ScaleDown;
 use super::workload::Workload;
-use super::{ScaleDown, now};
 use crate::api::{self, Target};
+use crate::now;
 
 const FRESH: Duration = Duration::from_secs(3);
 const STALE: Duration = Duration::from_secs(12);

@@ -16,7 +16,7 @@ pub(crate) mod webhook;
 mod workload;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use kube::Client;
 use quarterdeck_runtime::Interface;
@@ -78,9 +78,4 @@ impl ScaleDown {
         }
         decision
     }
-}
-
-/// Milliseconds since 1970.
-fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }

@@ -1,12 +1,17 @@
 //! Shows a plugin some nodes of a snapshot, and notes what it read.
 
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use quarterdeck_cluster::{NodeTable, Pod, Row};
+use quarterdeck_cluster::{Fit, NodeTable, Pod, Row};
 use quarterdeck_runtime::{Candidates, Facts, Grant, wit};
 
+use crate::capacity;
 use crate::facts::ClusterFacts;
+
+const MAX_WAITING: usize = 256;
 
 pub(super) struct Offer {
     pub cluster: ClusterFacts,
@@ -15,6 +20,8 @@ pub(super) struct Offer {
     pub nodes: Arc<Vec<u32>>,
     /// Whether the answer may depend on which pods are on the nodes.
     pub read_pods: AtomicBool,
+    /// Whether it may depend on a remote cluster, or on which pods wait.
+    pub read_remote: AtomicBool,
 }
 
 pub(super) fn pod_for_plugins(pod: &Pod) -> wit::Pod {
@@ -36,6 +43,12 @@ impl Offer {
 
     fn row(&self, position: u32) -> Option<&Row> {
         self.table().row(*self.nodes.get(position as usize)?)
+    }
+
+    /// The index of a node whose remote side is being read.
+    fn remote(&self, position: u32) -> u32 {
+        self.read_remote.store(true, Ordering::Relaxed);
+        self.nodes.get(position as usize).copied().unwrap_or(u32::MAX)
     }
 
     fn note_pods(&self) {
@@ -115,5 +128,41 @@ impl Candidates for Offer {
 
     fn pod_object(&self) -> String {
         self.pod.pending.as_ref().map_or("{}", |pending| &pending.json).into()
+    }
+
+    fn virtual_nodes(&self) -> Vec<u32> {
+        let all = self.cluster.0.virtual_nodes();
+        if all.is_empty() {
+            return all;
+        }
+        let offered = (0..).zip(self.nodes.iter()).filter(|(_, it)| all.binary_search(it).is_ok());
+        offered.map(|(position, _)| position).collect()
+    }
+
+    fn remote_report(&self, node: u32) -> Result<wit::capacity::Report, String> {
+        Ok(capacity::for_plugins(self.cluster.0.remote_report(self.remote(node))?))
+    }
+
+    fn in_flight(&self, node: u32) -> Vec<wit::Pod> {
+        self.note_pods();
+        self.cluster.0.in_flight(self.remote(node)).map(|pod| pod_for_plugins(pod)).collect()
+    }
+
+    fn waiting_pods(&self, node: u32, created: RangeInclusive<u64>) -> Vec<wit::Pod> {
+        self.note_pods();
+        let (snapshot, node) = (&self.cluster.0, self.remote(node));
+        let mut pods = Vec::from_iter(snapshot.waiting().iter().filter(|pod| {
+            created.contains(&pod.created)
+                && pod.key != self.pod.key
+                && !pod.terminating
+                && pod.pending.as_ref().is_some_and(|pending| !pending.gated)
+        }));
+        pods.sort_by_key(|pod| pod.created);
+        let mut seen = HashSet::new();
+        let distinct = pods.into_iter().filter(|pod| seen.insert(pod.demand()));
+        let could_go = |pod: &&Arc<Pod>| {
+            Fit::ignoring_room(snapshot, pod).is_ok_and(|fit| fit.objection(node).is_none())
+        };
+        distinct.filter(could_go).take(MAX_WAITING).map(|pod| pod_for_plugins(pod)).collect()
     }
 }

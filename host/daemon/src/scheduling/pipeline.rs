@@ -100,12 +100,19 @@ impl Case {
         causes: &mut Causes,
     ) -> Result<Placement, Failure> {
         let (cluster, pod) = (ClusterFacts(self.snapshot.clone()), self.pod.clone());
-        let offer = Arc::new(Offer { cluster, pod, nodes, read_pods: false.into() });
+        let offer = Arc::new(Offer {
+            cluster,
+            pod,
+            nodes,
+            read_pods: false.into(),
+            read_remote: false.into(),
+        });
         let context = Context::new(offer.clone(), self.deadline);
         let call = plugin.place(&context, Arc::new(pod_for_plugins(&self.pod)));
         let placement =
             self.host.consult(plugin, Interface::Scheduling, &self.snapshot, call).await;
         causes.arrivals |= offer.read_pods.load(Ordering::Relaxed);
+        causes.remote |= offer.read_remote.load(Ordering::Relaxed);
         causes.objects |= !plugin.config().grants.is_empty();
         placement
     }

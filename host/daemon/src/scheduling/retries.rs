@@ -22,6 +22,8 @@ pub(super) struct Causes {
     pub arrivals: bool,
     /// A granted object changed.
     pub objects: bool,
+    /// A remote cluster reported, or a pod started or gave up waiting.
+    pub remote: bool,
     /// This time has come.
     pub at: Option<Instant>,
 }
@@ -58,6 +60,7 @@ impl Causes {
             || then.versions.room != now.versions.room
             || self.arrivals && then.versions.arrivals != now.versions.arrivals
             || self.objects && then.versions.objects != now.versions.objects
+            || self.remote && then.versions.remote != now.versions.remote
     }
 }
 

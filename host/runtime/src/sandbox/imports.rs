@@ -5,7 +5,7 @@ use wasmtime::{Result, ensure, format_err};
 
 use super::Guest;
 use crate::wit::generated::Everything;
-use crate::wit::generated::quarterdeck::policy::{candidates, cluster, host, types};
+use crate::wit::generated::quarterdeck::policy::{candidates, capacity, cluster, host, types};
 use crate::wit::{Kind, Label, Pod};
 use crate::{Candidates, Failure, Grant};
 
@@ -119,5 +119,23 @@ impl candidates::Host for Guest {
 
     fn pod_object(&mut self) -> Result<String> {
         Ok(self.candidates()?.pod_object())
+    }
+}
+
+impl capacity::Host for Guest {
+    fn virtual_nodes(&mut self) -> Result<Vec<u32>> {
+        Ok(self.candidates()?.virtual_nodes())
+    }
+
+    fn remote_report(&mut self, node: u32) -> Result<Result<capacity::Report, String>> {
+        Ok(self.candidates_with(node)?.remote_report(node))
+    }
+
+    fn in_flight(&mut self, node: u32) -> Result<Vec<Pod>> {
+        Ok(self.candidates_with(node)?.in_flight(node))
+    }
+
+    fn waiting_pods(&mut self, node: u32, earliest: u64, latest: u64) -> Result<Vec<Pod>> {
+        Ok(self.candidates_with(node)?.waiting_pods(node, earliest..=latest))
     }
 }

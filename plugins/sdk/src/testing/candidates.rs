@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use crate::capacity::Report;
 use crate::scheduling::Nodes;
-use crate::{Amount, Label, Pod};
+use crate::{Amount, Instant, Label, Pod};
 
 thread_local! {
     static NODES: RefCell<Vec<Node>> = const { RefCell::new(Vec::new()) };
@@ -20,6 +21,8 @@ pub struct Node {
     labels: BTreeMap<String, String>,
     allocatable: BTreeMap<String, i64>,
     pods: Vec<Pod>,
+    report: Option<Result<Report, String>>,
+    waiting: Vec<Pod>,
 }
 
 impl Node {
@@ -37,6 +40,17 @@ impl Node {
     /// Sets how much of a resource it offers.
     pub fn allocatable(mut self, resource: &str, amount: i64) -> Self {
         self.allocatable.insert(resource.into(), amount);
+        self
+    }
+
+    /// Makes it virtual. All of its pods count as in flight.
+    pub fn remote(self, report: Result<Report, String>) -> Self {
+        Self { report: Some(report), ..self }
+    }
+
+    /// Adds a pod that waits and could use it. Give the oldest first.
+    pub fn waiting(mut self, pod: Pod) -> Self {
+        self.waiting.push(pod);
         self
     }
 
@@ -122,4 +136,22 @@ pub fn node_pods(node: u32) -> Vec<Pod> {
 
 pub fn pod_object() -> String {
     POD.with_borrow(String::clone)
+}
+
+pub fn virtual_nodes() -> Vec<u32> {
+    let is_virtual = column(|node| node.report.is_some());
+    (0..).zip(is_virtual).filter(|(_, is)| *is).map(|(node, _)| node).collect()
+}
+
+pub fn remote_report(node: u32) -> Result<Report, String> {
+    let report = NODES.with_borrow(|nodes| nodes[node as usize].report.clone());
+    report.unwrap_or_else(|| Err("no capacity report is configured for it".into()))
+}
+
+pub use node_pods as in_flight;
+
+pub fn waiting_pods(node: u32, earliest: Instant, latest: Instant) -> Vec<Pod> {
+    let mut pods = NODES.with_borrow(|nodes| nodes[node as usize].waiting.clone());
+    pods.retain(|pod| (earliest..=latest).contains(&pod.created));
+    pods
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use quarterdeck_cluster::{Demand, Fit, Key, NodeTable, Pod, Snapshot};
+use quarterdeck_cluster::{Demand, Key, NodeTable, Pod, Snapshot, suits_any};
 
 /// Looking for room for the shut lines takes at most one part in this many of the time...
 const LOOK_SHARE: u32 = 20;
@@ -24,7 +24,8 @@ pub(super) struct Queue {
     lines: HashMap<Demand, Line>,
     /// The first pod of each open line.
     fronts: BTreeMap<Rank, Arc<Pod>>,
-    shut: HashMap<Demand, Arc<str>>,
+    /// Why each shut line is, and one pod that stands for it.
+    shut: HashMap<Demand, (Arc<str>, Arc<Pod>)>,
     /// The nodes as they were when no shut line had room, and their version.
     full: Option<(NodeTable, u64)>,
     next_look: Option<Instant>,
@@ -46,7 +47,7 @@ impl Queue {
     /// wait, if that is known and it has not been told.
     pub fn insert(&mut self, pod: &Arc<Pod>) -> Option<Arc<str>> {
         let demand = pod.demand();
-        let reason = self.shut.get(&demand).cloned();
+        let reason = self.shut.get(&demand).map(|(reason, _)| reason.clone());
         let is_new = self.edit(demand, |line| {
             let is_new = line.pods.insert(rank(pod), pod.clone()).is_none();
             if is_new && reason.is_none() {
@@ -69,13 +70,13 @@ impl Queue {
     }
 
     /// Shuts the line of a pod that found no room. Returns the pods that need to be told.
-    pub fn shut(&mut self, pod: &Pod, reason: Arc<str>, snapshot: &Snapshot) -> HashSet<Key> {
+    pub fn shut(&mut self, pod: &Arc<Pod>, reason: Arc<str>, snapshot: &Snapshot) -> HashSet<Key> {
         let demand = pod.demand();
         let Some(line) = self.lines.get_mut(&demand) else { return HashSet::new() };
         if let Some(front) = line.pods.keys().next() {
             self.fronts.remove(front);
         }
-        self.shut.insert(demand, reason);
+        self.shut.insert(demand, (reason, pod.clone()));
         self.full.get_or_insert_with(|| (snapshot.nodes().clone(), snapshot.versions().room));
         std::mem::take(&mut line.untold)
     }
@@ -88,15 +89,10 @@ impl Queue {
         let (nodes, started) = (snapshot.nodes(), Instant::now());
         let changed = self.full.take().map(|(earlier, _)| nodes.changed_since(&earlier));
         let changed = changed.unwrap_or_default();
-        self.shut.retain(|demand, _| {
-            let front = self.lines.get(demand).and_then(|line| line.pods.first_key_value());
-            let Some((rank, pod)) = front else { return false };
-            let is_full = Fit::of_demand(snapshot, pod).among(&changed).nodes.is_empty();
-            if !is_full {
-                self.fronts.insert(rank.clone(), pod.clone());
-            }
-            is_full
-        });
+        for (demand, _) in self.shut.extract_if(|_, (_, pod)| suits_any(snapshot, pod, &changed)) {
+            let front = self.lines.get(&demand).and_then(|line| line.pods.first_key_value());
+            self.fronts.extend(front.map(|(rank, pod)| (rank.clone(), pod.clone())));
+        }
         self.full = (!self.shut.is_empty()).then(|| (nodes.clone(), snapshot.versions().room));
         let took = started.elapsed();
         self.next_look = (took > QUICK_LOOK).then(|| now + took * LOOK_SHARE);

@@ -5,15 +5,18 @@ mod routes;
 mod waker;
 mod wire;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 use quarterdeck_cluster::{Key, Pod, Snapshot, lacks_room};
+use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::routes::routes;
 pub(crate) use self::waker::Waker;
-use super::pipeline::Case;
+use super::pipeline::{Case, Judgement};
 use super::{Binder, Scheduling};
 use crate::scale_down::ScaleDown;
 
@@ -28,9 +31,10 @@ const MAX_PRIORITY: u64 = 10;
 const UNSEEN: &str = "quarterdeck has not seen this node yet";
 
 pub(crate) struct Extender {
-    pub scheduling: Arc<Scheduling>,
+    scheduling: Arc<Scheduling>,
     /// `None` when serving saved objects, and a bind only reserves.
-    pub cluster: Option<Cluster>,
+    cluster: Option<Cluster>,
+    scored: Mutex<Option<Scored>>,
 }
 
 pub(crate) struct Cluster {
@@ -39,14 +43,26 @@ pub(crate) struct Cluster {
     pub scale_down: Arc<ScaleDown>,
 }
 
+/// The scores from the last filter call. The prioritize call that follows it then runs no plugin.
+struct Scored {
+    pod: Box<RawValue>,
+    node_names: Box<RawValue>,
+    generation: u64,
+    priorities: Vec<wire::Priority>,
+}
+
 impl Extender {
-    async fn filter(&self, (pod, names): (Pod, Vec<String>)) -> Result<wire::Filtered> {
+    pub fn new(scheduling: Arc<Scheduling>, cluster: Option<Cluster>) -> Arc<Self> {
+        Arc::new(Self { scheduling, cluster, scored: Mutex::default() })
+    }
+
+    async fn filter(&self, offer: wire::Offer<'_>) -> Result<wire::Filtered> {
+        let (pod, mut names) = offer.parse()?;
         let mut case = self.open(pod).await?;
-        if !case.is_guarded() && case.monitors().next().is_none() {
-            return Ok(wire::Filtered { node_names: names, ..Default::default() });
-        }
         let (mut nodes, mut unseen) = look_up(&case.snapshot, &names);
-        if !unseen.is_empty() {
+        if !case.is_guarded() {
+            unseen.clear();
+        } else if !unseen.is_empty() {
             let all_seen =
                 |it: &Snapshot| unseen.iter().all(|name| it.nodes().find(name).is_some());
             self.catch_up(NODE_PATIENCE, all_seen).await;
@@ -56,39 +72,44 @@ impl Extender {
         self.scheduling.start_trials(&case, &nodes);
         let judgement = case.judge(nodes.clone()).await;
 
-        let mut reply = wire::Filtered::default();
-        let failed = &mut reply.failed_and_unresolvable_nodes;
-        if case.is_guarded() {
-            failed.extend(unseen.iter().map(|&name| (name.clone(), UNSEEN.into())));
-        }
+        let mut failed = BTreeMap::from_iter(unseen.iter().map(|&it| (it.into(), UNSEEN.into())));
         for (reason, nodes) in &judgement.rejected {
             let rows = nodes.iter().filter_map(|&node| case.snapshot.nodes().row(node));
             failed.extend(rows.map(|row| (row.name.to_string(), reason.clone())));
         }
-        let all_known = unseen.is_empty();
-        reply.node_names = names.into_iter().filter(|name| !failed.contains_key(name)).collect();
-        if reply.node_names.is_empty()
+        names.retain(|&name| !failed.contains_key(name));
+        if names.is_empty()
             && let Some(Cluster { waker, .. }) = &self.cluster
         {
-            waker.watch_over(&case, all_known.then_some(nodes), judgement.causes);
+            waker.watch_over(&case, unseen.is_empty().then_some(nodes), judgement.causes);
         }
-        Ok(reply)
+        let node_names = to_raw_value(&names)?;
+        *self.scored.lock() = Some(Scored {
+            pod: offer.pod.to_owned(),
+            node_names: node_names.clone(),
+            generation: case.plugins.generation,
+            priorities: priorities(&case, &judgement),
+        });
+        let node_names = Some(node_names);
+        Ok(wire::Filtered {
+            node_names,
+            failed_and_unresolvable_nodes: failed,
+            error: String::new(),
+        })
     }
 
-    /// The protocol has eleven steps, so they are spent on the range that the scores really have.
-    async fn prioritize(&self, (pod, names): (Pod, Vec<String>)) -> Result<Vec<wire::Priority>> {
-        let case = self.open(pod).await?;
-        let judgement = case.judge(look_up(&case.snapshot, &names).0).await;
-        let totals = judgement.totals();
-        let lowest = totals.iter().copied().min().unwrap_or_default();
-        let range = u64::from(totals.iter().map(|total| total - lowest).max().unwrap_or_default());
-        let priorities = judgement.nodes.iter().zip(totals).filter_map(|(&node, total)| {
-            let score = (u64::from(total - lowest) * MAX_PRIORITY).checked_div(range)?;
-            // A node that is left out scores 0.
-            let row = case.snapshot.nodes().row(node).filter(|_| score > 0)?;
-            Some(wire::Priority { host: row.name.to_string(), score })
+    async fn prioritize(&self, offer: wire::Offer<'_>) -> Result<Vec<wire::Priority>> {
+        let scored = self.scored.lock().take().filter(|it| {
+            it.pod.get() == offer.pod.get()
+                && Some(it.node_names.get()) == offer.node_names.map(RawValue::get)
+                && it.generation == self.scheduling.host.plugins().generation
         });
-        Ok(priorities.collect())
+        if let Some(scored) = scored {
+            return Ok(scored.priorities);
+        }
+        let (pod, names) = offer.parse()?;
+        let case = self.open(pod).await?;
+        Ok(priorities(&case, &case.judge(look_up(&case.snapshot, &names).0).await))
     }
 
     async fn bind(&self, binding: wire::Binding) -> Result<()> {
@@ -146,6 +167,20 @@ impl Extender {
     }
 }
 
+/// The protocol has eleven steps, so they are spent on the range that the scores really have.
+fn priorities(case: &Case, judgement: &Judgement) -> Vec<wire::Priority> {
+    let totals = judgement.totals();
+    let lowest = totals.iter().copied().min().unwrap_or_default();
+    let range = u64::from(totals.iter().map(|total| total - lowest).max().unwrap_or_default());
+    let priorities = judgement.nodes.iter().zip(totals).filter_map(|(&node, total)| {
+        // A node that is left out scores 0.
+        let score =
+            (u64::from(total - lowest) * MAX_PRIORITY).checked_div(range).filter(|&it| it > 0)?;
+        Some(wire::Priority { host: case.snapshot.nodes().row(node)?.name.to_string(), score })
+    });
+    priorities.collect()
+}
+
 async fn objection(case: Case, node: &str) -> Option<String> {
     let Some(node) = case.snapshot.nodes().find(node) else {
         return case.is_guarded().then(|| UNSEEN.into());
@@ -157,9 +192,9 @@ async fn objection(case: Case, node: &str) -> Option<String> {
 }
 
 /// The indexes of the nodes that the model has, and the names of the others.
-fn look_up<'a>(snapshot: &Snapshot, names: &'a [String]) -> (Arc<Vec<u32>>, Vec<&'a String>) {
+fn look_up<'a>(snapshot: &Snapshot, names: &[&'a str]) -> (Arc<Vec<u32>>, Vec<&'a str>) {
     let (mut nodes, mut unseen) = (Vec::with_capacity(names.len()), Vec::new());
-    for name in names {
+    for &name in names {
         match snapshot.nodes().find(name) {
             Some(node) => nodes.push(node),
             None => unseen.push(name),

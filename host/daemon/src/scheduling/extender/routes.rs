@@ -28,13 +28,13 @@ pub(crate) fn routes(extender: Arc<Extender>) -> Router {
 
 // kube-scheduler shows the `Error` of a reply on the pod, but only the number of a bad status.
 async fn filter(State(extender): Shared, body: Bytes) -> Response {
-    let filtered = async { extender.filter(wire::offered(&body)?).await }.await;
+    let filtered = async { extender.filter(wire::Offer::read(&body)?).await }.await;
     let failed = |error| wire::Filtered { error: describe(&error), ..Default::default() };
     json(Ok(filtered.unwrap_or_else(failed)))
 }
 
 async fn prioritize(State(extender): Shared, body: Bytes) -> Response {
-    json(async { extender.prioritize(wire::offered(&body)?).await }.await)
+    json(async { extender.prioritize(wire::Offer::read(&body)?).await }.await)
 }
 
 async fn preempt(State(extender): Shared, body: Bytes) -> Response {

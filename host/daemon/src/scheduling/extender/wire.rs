@@ -14,20 +14,22 @@ pub const MAX_SIZE: usize = 24 << 20;
 const NEEDS_NAMES: &str = "set `nodeCacheCapable: true` on Quarterdeck's entry under `extenders` \
                            in kube-scheduler's configuration";
 
-/// The request of both filter and prioritize.
+/// The request of both filter and prioritize. Its parts are parsed only when they are needed, since
+/// kube-scheduler does nothing else while it waits.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Offered<'a> {
+pub struct Offer<'a> {
     #[serde(borrow)]
-    pod: &'a RawValue,
+    pub pod: &'a RawValue,
     nodes: Option<IgnoredAny>,
-    node_names: Option<Vec<String>>,
+    #[serde(borrow)]
+    pub node_names: Option<&'a RawValue>,
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Filtered {
-    pub node_names: Vec<String>,
+    pub node_names: Option<Box<RawValue>>,
     /// A node in `FailedNodes` would stay a candidate for preemption, which would evict pods from
     /// it without asking the filter again.
     pub failed_and_unresolvable_nodes: BTreeMap<String, String>,
@@ -86,12 +88,20 @@ pub struct Bound {
     pub error: String,
 }
 
-pub fn offered(body: &[u8]) -> Result<(Pod, Vec<String>)> {
-    let request: Offered = serde_json::from_slice(body).context("reading the request")?;
-    if request.node_names.is_none() && request.nodes.is_some() {
-        bail!(NEEDS_NAMES);
+impl<'a> Offer<'a> {
+    pub fn read(body: &'a [u8]) -> Result<Self> {
+        let offer: Self = serde_json::from_slice(body).context("reading the request")?;
+        if offer.node_names.is_none() && offer.nodes.is_some() {
+            bail!(NEEDS_NAMES);
+        }
+        Ok(offer)
     }
-    Ok((pod(request.pod)?, request.node_names.unwrap_or_default()))
+
+    /// No node's name has a character that JSON escapes.
+    pub fn parse(&self) -> Result<(Pod, Vec<&'a str>)> {
+        let names = serde_json::from_str(self.node_names.map_or("[]", RawValue::get));
+        Ok((pod(self.pod)?, names.context("reading the names of the nodes")?))
+    }
 }
 
 pub fn preempting(body: &[u8]) -> Result<(Pod, BTreeMap<String, Victims>)> {

@@ -1,0 +1,94 @@
+//! Passes a virtual node only if one real node behind it has room for the pod.
+
+mod remote;
+mod shortage;
+#[cfg(test)]
+mod tests;
+mod tolerations;
+
+use std::collections::BTreeMap;
+
+use quarterdeck_sdk::scheduling::{Nodes, Placement, Rejection};
+use quarterdeck_sdk::{Instant, Period, Pod, Result, host};
+use serde::Deserialize;
+
+use crate::remote::Remote;
+use crate::tolerations::Tolerations;
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+struct Settings {
+    without_report: WithoutReport,
+    /// The labels that the remote nodes of offloaded pods must have.
+    remote_node_selector: BTreeMap<String, String>,
+    /// How long a pod waits before it holds back newer ones, and for how long it then does.
+    patience: Period,
+    hold_back_for: Period,
+}
+
+#[derive(PartialEq, Deserialize)]
+#[serde(rename_all = "camelCase")]
+enum WithoutReport {
+    Hold,
+    Pass,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            without_report: WithoutReport::Hold,
+            remote_node_selector: BTreeMap::new(),
+            patience: Period::minutes(5),
+            hold_back_for: Period::minutes(60),
+        }
+    }
+}
+
+fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
+    let mut placement = Placement::pass();
+    for node in nodes.virtual_nodes() {
+        let reason = match nodes.remote_report(node) {
+            Err(_) if settings.without_report == WithoutReport::Pass => continue,
+            Err(cause) => cause,
+            Ok(report) => {
+                let usable =
+                    Remote::new(&report, &settings.remote_node_selector, &Tolerations::of_pod()?);
+                if let Some(shortage) = shortage::of(pod, &usable) {
+                    shortage
+                } else if !usable.is_sure_to_fit(pod, &nodes.in_flight(node)) {
+                    "pods that were just sent may take the remote room".into()
+                } else if let Some(until) = held_back(pod, nodes, node, &usable, settings) {
+                    placement = placement.retry_after(until.saturating_sub(host::now()));
+                    "remote room is kept for a pod that has waited longer".into()
+                } else {
+                    continue;
+                }
+            }
+        };
+        placement.rejections.push(Rejection { reason, nodes: vec![node as u32] });
+    }
+    Ok(placement)
+}
+
+/// Until when an older pod, for which room could open on a node that this one could take, goes first.
+fn held_back(
+    pod: &Pod,
+    nodes: &Nodes,
+    node: usize,
+    usable: &Remote,
+    settings: &Settings,
+) -> Option<Instant> {
+    let overdue = host::now().checked_sub(settings.patience.0)?;
+    let created =
+        overdue.saturating_sub(settings.hold_back_for.0)..=overdue.min(pod.created.checked_sub(1)?);
+    let older = nodes
+        .waiting_pods(node, created)
+        .into_iter()
+        .find(|older| older.priority >= pod.priority && usable.compete(pod, older))?;
+    Some(older.created.saturating_add(settings.patience.0).saturating_add(settings.hold_back_for.0))
+}
+
+quarterdeck_sdk::plugin! {
+    settings: Settings,
+    scheduling: place,
+}

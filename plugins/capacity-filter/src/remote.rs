@@ -1,0 +1,85 @@
+//! The remote nodes that a pod may use, and whether it will find room on them.
+
+use std::collections::BTreeMap;
+
+use quarterdeck_sdk::Pod;
+use quarterdeck_sdk::capacity::{Class, Report};
+
+use crate::tolerations::Tolerations;
+
+pub struct Remote<'a> {
+    pub resources: &'a [String],
+    pub classes: Vec<&'a Class>,
+}
+
+pub fn fits(needs: &[i64], room: &[i64]) -> bool {
+    needs.iter().zip(room).all(|(need, room)| need <= room)
+}
+
+impl<'a> Remote<'a> {
+    pub fn new(
+        report: &'a Report,
+        selector: &BTreeMap<String, String>,
+        tolerations: &Tolerations,
+    ) -> Self {
+        let is_usable = |class: &&Class| {
+            selector.iter().all(|(key, value)| {
+                class.labels.iter().any(|it| it.key == *key && it.value == *value)
+            }) && class.taints.iter().all(|taint| tolerations.tolerate(taint))
+        };
+        Self {
+            resources: &report.resources,
+            classes: report.classes.iter().filter(is_usable).collect(),
+        }
+    }
+
+    /// In the order of `resources`. `None` if the pod wants something that no remote node has.
+    pub fn needs(&self, pod: &Pod) -> Option<Vec<i64>> {
+        let need = |name: &String| if name == "pods" { 1 } else { pod.request(name) };
+        let is_known = pod.requests.iter().all(|amount| self.resources.contains(&amount.name));
+        is_known.then(|| self.resources.iter().map(need).collect())
+    }
+
+    pub fn rooms(&self) -> impl Iterator<Item = (u32, &'a [i64])> {
+        self.classes.iter().flat_map(|class| class.rooms())
+    }
+
+    /// Whether a node is left for the pod wherever the remote scheduler puts the pods before it.
+    ///
+    /// Deducting those by first fit would not do: kube-scheduler spreads, and so sends small pods to
+    /// exactly the roomy nodes that a large one needs. Instead, each node that fits takes some least
+    /// number of them to spoil, and the pod is safe if there are too few to spoil them all.
+    pub fn is_sure_to_fit(&self, pod: &Pod, in_flight: &[Pod]) -> bool {
+        let Some(needs) = self.needs(pod) else { return false };
+        let fitting: Vec<_> = self.rooms().filter(|(_, room)| fits(&needs, room)).collect();
+        let mut rivals: Vec<_> = in_flight.iter().filter_map(|other| self.needs(other)).collect();
+        rivals.retain(|rival| fitting.iter().any(|(_, room)| fits(rival, room)));
+        let worst: Vec<_> =
+            (0..needs.len()).map(|at| running_totals(rivals.iter().map(|it| it[at]))).collect();
+        let mut to_spoil_all = 0;
+        fitting.iter().any(|(count, room)| {
+            let harmless =
+                |at: usize| worst[at].partition_point(|&sum| sum <= room[at] - needs[at]);
+            let to_spoil = 1 + (0..needs.len()).map(harmless).min().unwrap_or_default();
+            to_spoil_all += u64::from(*count) * to_spoil as u64;
+            to_spoil_all > rivals.len() as u64
+        })
+    }
+
+    /// Whether a pod fits now on some node that could, if it were empty, take the other.
+    pub fn compete(&self, pod: &Pod, other: &Pod) -> bool {
+        let Some((own, others)) = self.needs(pod).zip(self.needs(other)) else { return false };
+        let mut wanted = self.classes.iter().filter(|class| fits(&others, &class.size));
+        wanted.any(|class| class.rooms().any(|(_, room)| fits(&own, room)))
+    }
+}
+
+/// The sums of the largest one, the largest two, and so on.
+fn running_totals(amounts: impl Iterator<Item = i64>) -> Vec<i64> {
+    let mut totals: Vec<_> = amounts.collect();
+    totals.sort_unstable_by(|a, b| b.cmp(a));
+    for at in 1..totals.len() {
+        totals[at] = totals[at].saturating_add(totals[at - 1]);
+    }
+    totals
+}
