@@ -3,6 +3,7 @@
 mod admission;
 mod capacity;
 mod load;
+mod pools;
 mod reload;
 mod scheduling;
 mod victims;
@@ -35,6 +36,8 @@ enum Benchmark {
     Scheduling(scheduling::Options),
     /// An oversubscribed mix sent through a virtual node
     Capacity(capacity::Options),
+    /// A node pool under kills and failures, and what batching saves
+    Pools(pools::Options),
     /// How many busy pods a scale-down kills
     Victims(victims::Options),
 }
@@ -48,6 +51,7 @@ async fn main() -> Result<()> {
         Some(Benchmark::Scheduling(options)) => scheduling::run(&options).await?,
         Some(Benchmark::Victims(options)) => victims::run(&options).await?,
         Some(Benchmark::Capacity(options)) => capacity::run(&options).await?,
+        Some(Benchmark::Pools(options)) => pools::run(&options).await?,
         None => return Ok(Arguments::command().print_help()?),
     };
     if cfg!(debug_assertions) {

@@ -9,6 +9,7 @@ mod demo;
 mod model;
 mod pod_defaults;
 mod pod_security;
+mod pools;
 mod probe;
 mod scale_down;
 mod scheduling;

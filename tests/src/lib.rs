@@ -20,6 +20,7 @@
 //! process. A test that fails shows the end of every log.
 
 mod artifacts;
+mod cloud;
 mod control_plane;
 mod daemon;
 pub mod extender;
@@ -41,6 +42,7 @@ mod watchdog;
 mod workload;
 
 pub use artifacts::{daemon_binary, stock_plugin};
+pub use cloud::Cloud;
 pub use control_plane::ControlPlane;
 pub use daemon::{Daemon, DaemonBuilder};
 pub use peering::Peering;

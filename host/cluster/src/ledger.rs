@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 
-use crate::{Key, Pod, Snapshot};
+use crate::{Key, Node, Pod, Snapshot};
 
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Ledger {
@@ -63,6 +63,20 @@ impl Snapshot {
         let mut snapshot = self.clone();
         pods.into_iter().for_each(|key| snapshot.set_pod(key, None));
         snapshot
+    }
+
+    /// The cluster as it would be with a new node, and on it those of some pods that its labels
+    /// and taints allow. Also returns the node's index.
+    pub fn with_node(&self, name: &str, node: Node, pods: &[Arc<Pod>]) -> (Self, u32) {
+        let (mut snapshot, name) = (self.clone(), Arc::from(name));
+        let admits = |pod: &&Arc<Pod>| {
+            let rules = pod.pending.as_ref().map(|pending| &pending.node_rules);
+            rules.is_some_and(|it| it.selects(&name, &node) && it.tolerates_taints(&node))
+        };
+        pods.iter().filter(admits).for_each(|pod| snapshot.nodes.add_pod(&name, pod.clone()));
+        snapshot.nodes.set_node(&name, Some(node));
+        let index = snapshot.nodes.find(&name).unwrap_or_default();
+        (snapshot, index)
     }
 
     /// Takes a pod as the API server has it. A reservation lasts until that shows the pod bound,

@@ -59,6 +59,8 @@ pub struct Pending {
     pub gated: bool,
     /// The message of its `PodScheduled` condition.
     pub condition: Option<Box<str>>,
+    /// Whether a scheduler found no node for it, and is not making room by preemption.
+    pub unschedulable: bool,
     annotations: u64,
     pub(crate) node_rules: Arc<NodeRules>,
     pub(crate) affinity: Vec<PodTerm>,
@@ -109,6 +111,8 @@ impl Pod {
             resource_version: metadata.resource_version,
             scheduler: spec.scheduler_name.unwrap_or_else(|| "default-scheduler".into()),
             gated: !spec.scheduling_gates.is_empty(),
+            unschedulable: status.nominated_node_name.is_empty()
+                && status.conditions.iter().any(|it| it.reason == "Unschedulable"),
             condition: status
                 .conditions
                 .into_iter()

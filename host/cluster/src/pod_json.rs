@@ -120,6 +120,7 @@ pub(crate) struct Status {
     pub phase: String,
     #[serde(rename = "podIP")]
     pub pod_ip: String,
+    pub nominated_node_name: String,
     pub start_time: Option<Time>,
     pub conditions: Vec<Condition>,
     pub container_statuses: Vec<ContainerStatus>,

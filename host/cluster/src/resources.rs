@@ -23,12 +23,20 @@ impl Resources {
     }
 }
 
+impl<N: Into<Box<str>>> FromIterator<(N, i64)> for Resources {
+    fn from_iter<I: IntoIterator<Item = (N, i64)>>(amounts: I) -> Self {
+        let sorted: BTreeMap<_, _> =
+            amounts.into_iter().map(|(name, it)| (name.into(), it)).collect();
+        Self(sorted.into_iter().filter(|(_, amount)| *amount > 0).collect())
+    }
+}
+
 impl From<Quantities> for Resources {
     fn from(quantities: Quantities) -> Self {
         let amounts = quantities.into_iter().map(|(name, quantity)| {
             let amount = if &*name == "cpu" { quantity.millis() } else { quantity.units() };
             (name, amount)
         });
-        Self(amounts.filter(|(_, amount)| *amount > 0).collect())
+        amounts.collect()
     }
 }

@@ -12,7 +12,7 @@ use quarterdeck_cluster::Key;
 use serde_json::Value;
 
 /// For a request about one object.
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Marks the daemon's own writes.
 pub const FIELD_MANAGER: &str = "quarterdeck";
@@ -73,6 +73,10 @@ impl Target {
         Self(format!("/apis/apps/v1/namespaces/{}/replicasets/{}", key.namespace, key.name))
     }
 
+    pub fn config_map(key: &Key) -> Self {
+        Self(format!("/api/v1/namespaces/{}/configmaps/{}", key.namespace, key.name))
+    }
+
     pub fn node(name: &str) -> Self {
         Self(format!("/api/v1/nodes/{name}"))
     }
@@ -84,6 +88,10 @@ impl Target {
 
     pub async fn post(&self, client: &Client, subresource: &str, body: &Value) -> kube::Result<()> {
         self.write(client, Method::POST, &format!("/{subresource}"), "json", body).await
+    }
+
+    pub async fn delete(&self, client: &Client) -> kube::Result<()> {
+        self.write(client, Method::DELETE, "", "json", &serde_json::json!({})).await
     }
 
     pub async fn patch(&self, client: &Client, patch: &Value) -> kube::Result<()> {

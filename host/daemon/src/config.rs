@@ -10,7 +10,7 @@ use quarterdeck_formats::{file, is_subdomain};
 use quarterdeck_runtime::{Loader, Mode, Sandbox};
 use serde::Deserialize;
 
-use crate::capacity;
+use crate::{capacity, pools};
 
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -29,6 +29,8 @@ pub struct Config {
     pub scale_down: ScaleDown,
     #[serde(deserialize_with = "or_default")]
     pub capacity: capacity::Config,
+    #[serde(deserialize_with = "or_default")]
+    pub pools: Vec<pools::Pool>,
 }
 
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -132,6 +134,7 @@ impl Config {
         let valid = config.scale_down.settle_time() <= Duration::from_secs(2);
         ensure!(valid, "`scaleDown.settleTime` must be 2s at most");
         config.capacity.validate().context("capacity")?;
+        pools::validate(&config.pools)?;
         Ok(config)
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use quarterdeck_cluster::{Query, Snapshot};
+use quarterdeck_cluster::{Pod, Query, Resources, Snapshot};
 use quarterdeck_formats::Labels;
 use quarterdeck_runtime::{Facts, Grant, Plugin, wit};
 
@@ -22,6 +22,21 @@ impl Facts for ClusterFacts {
     fn objects(&self, grant: &Grant, namespace: Option<&str>) -> Result<Vec<Arc<str>>, String> {
         Ok(self.0.objects(&query(grant))?.list(namespace))
     }
+}
+
+pub fn pod(pod: &Pod) -> wit::Pod {
+    wit::Pod {
+        namespace: pod.key.namespace.to_string(),
+        name: pod.key.name.to_string(),
+        labels: labels(&pod.labels),
+        requests: amounts(&pod.requests),
+        priority: pod.priority,
+        created: pod.created,
+    }
+}
+
+pub fn amounts(resources: &Resources) -> Vec<wit::Amount> {
+    resources.iter().map(|(name, value)| wit::Amount { name: name.into(), value }).collect()
 }
 
 pub fn labels(labels: &Labels) -> Vec<wit::Label> {

@@ -78,11 +78,12 @@ impl Host {
                 || selector.matches(&snapshot.namespace_labels(namespace)))
     }
 
-    /// Keeps in the model the kinds that the plugins may read.
-    pub(crate) async fn follow_grants(self: Arc<Self>) {
+    /// Keeps in the model the kinds that the plugins may read, and those that the host needs.
+    pub(crate) async fn follow_grants(self: Arc<Self>, own: Vec<Query>) {
         let (mut changes, mut kept) = (self.plugin_changes(), HashSet::new());
         loop {
-            let wanted = granted(&changes.borrow_and_update());
+            let mut wanted = granted(&changes.borrow_and_update());
+            wanted.extend(own.iter().cloned());
             kept.extend(wanted.iter().cloned());
             self.model.keep_only(&kept);
             tokio::select! {

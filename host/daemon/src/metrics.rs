@@ -11,9 +11,10 @@ use prometheus_client::registry::{Metric, Registry};
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_runtime::{Failure, Interface, Plugin};
 
+use crate::pools;
 use crate::status::Status;
 
-type LabelSet<const N: usize> = [(&'static str, std::borrow::Cow<'static, str>); N];
+pub type LabelSet<const N: usize> = [(&'static str, std::borrow::Cow<'static, str>); N];
 
 pub struct Metrics {
     decisions: Family<LabelSet<4>, Counter>,
@@ -24,6 +25,7 @@ pub struct Metrics {
     reports: Family<LabelSet<2>, Gauge>,
     pub pending_pods: Gauge,
     pub probes: Counter,
+    pub pools: pools::Metrics,
 }
 
 impl Metrics {
@@ -40,6 +42,7 @@ impl Metrics {
             reports: Family::default(),
             pending_pods: Gauge::default(),
             probes: Counter::default(),
+            pools: pools::Metrics::new(),
         }
     }
 
@@ -90,6 +93,7 @@ impl Metrics {
         let help = "1 while a capacity report is being published, or is followed and fresh";
         registry.register("capacity_report_up", help, self.reports.clone());
         registry.register("probes", "Requests to pods for their load", self.probes.clone());
+        self.pools.register(&mut registry);
 
         let states = ["serving", "stale", "broken", "off"]
             .map(|state| (state, status.plugins.iter().filter(|it| it.state == state).count()));

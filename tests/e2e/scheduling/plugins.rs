@@ -18,8 +18,9 @@ async fn start(nodes: &[&str], yaml: &str) -> Result<(ControlPlane, Daemon)> {
 async fn three_pods_a_node_holds_when_a_hundred_arrive_at_once_at_each_scheduler() -> Result<()> {
     let nodes = ["a", "b", "c", "d", "e", "f", "g", "h"];
     let (cluster, _daemon) = start(&nodes, "settings: {maxPods: 3}").await?;
-    for schedulers in [&[KUBE][..], &[DIRECT], &[KUBE, DIRECT]] {
-        let pods = (0..100).map(|at| pod(&format!("p{at}"), schedulers[at % schedulers.len()], 0));
+    for (round, schedulers) in [&[KUBE][..], &[DIRECT], &[KUBE, DIRECT]].into_iter().enumerate() {
+        let pods =
+            (0..100).map(|at| pod(&format!("p{round}-{at}"), schedulers[at % schedulers.len()], 0));
         cluster.admin.create_all(pods).await?;
         let counts = eventually("the nodes are full", async || {
             Some(until_settled(&cluster).await).filter(|counts| counts[""] <= 76)

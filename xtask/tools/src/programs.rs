@@ -8,6 +8,7 @@ use anyhow::Result;
 use crate::install::{self, on_path};
 
 const KUBERNETES_VERSION: &str = "1.34.3";
+const TOFU_VERSION: &str = "1.11.5";
 
 /// What a control plane is made of.
 pub const KUBERNETES_PROGRAMS: [&str; 5] =
@@ -35,6 +36,16 @@ pub fn kubernetes(program: &str) -> Result<PathBuf> {
         &format!("put {} on PATH", KUBERNETES_PROGRAMS.join(", ")),
     )?;
     Ok(bin.join(program))
+}
+
+/// The path of OpenTofu.
+pub fn tofu() -> Result<PathBuf> {
+    if let Some(tofu) = on_path("tofu") {
+        return Ok(tofu);
+    }
+    let (folder, package) =
+        (format!("opentofu-{TOFU_VERSION}"), format!("opentofu={TOFU_VERSION}"));
+    Ok(install::from_conda_forge(&folder, &[&package], &["tofu"], "put tofu on PATH")?.join("tofu"))
 }
 
 /// The path of the OPA server at [`OPA_VERSION`], which is built from its Go module on first use.

@@ -67,6 +67,14 @@ impl<'a> Fit<'a> {
         Ok(fit)
     }
 
+    /// Whether [`Fit::of_demand`] already has every constraint.
+    pub fn demand_is_all(snapshot: &Snapshot, pod: &Pod) -> bool {
+        !pod.has_claims()
+            && !pod.depends_on_neighbours()
+            && pod.anti_affinity.is_empty()
+            && snapshot.nodes().pods_with_anti_affinity().next().is_none()
+    }
+
     /// Every constraint but room.
     pub fn ignoring_room(snapshot: &'a Snapshot, pod: &'a Pod) -> Result<Self, Obstacle> {
         let mut checks = Self::prerequisites(snapshot, pod)?;

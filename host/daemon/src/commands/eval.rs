@@ -13,7 +13,7 @@ use serde::Serialize;
 use super::{Exit, Format, report, saved_cluster};
 use crate::admission::{self, Admission};
 use crate::config::Config;
-use crate::{Host, capacity, scale_down, scheduling};
+use crate::{Host, capacity, pools, scale_down, scheduling};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -27,6 +27,13 @@ pub enum Command {
         args: Args,
         #[command(flatten)]
         options: scale_down::offline::Options,
+    },
+    /// Replay lists of jobs on a simulated clock, and say what they cost and how long they wait.
+    PoolSizing {
+        #[command(flatten)]
+        args: Args,
+        #[command(flatten)]
+        options: pools::offline::Options,
     },
 }
 
@@ -73,6 +80,13 @@ pub async fn run(command: Command) -> Result<Exit> {
                 Ok(report.map(|report| (report.node.is_some(), report)))
             })
             .await
+        }
+        Command::PoolSizing { args, options } => {
+            let (host, config) =
+                (args.host(Interface::PoolSizing).await?, Config::read(args.config.as_deref())?);
+            let reports = pools::offline::evaluate(&host, &config, &options, &args.files).await?;
+            reports.iter().try_for_each(|report| args.output.print(report))?;
+            Ok(if reports.iter().all(|it| it.all_ran()) { Exit::Success } else { Exit::Denied })
         }
         Command::ScaleDown { args, options } => {
             let host = args.host(Interface::ScaleDown).await?;

@@ -18,9 +18,11 @@ use quarterdeck_runtime::PluginSet;
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
+use crate::pools::supervisor;
+
 /// A WebAssembly policy plugin host for Kubernetes.
 ///
-/// Exit status: 0 for success, 1 when `eval` found a denial, 2 for an error.
+/// Exit status: 0 for success, 1 when `eval` found something refused or held, 2 for an error.
 #[derive(Parser)]
 #[command(name = "quarterdeck", version)]
 enum Command {
@@ -33,6 +35,9 @@ enum Command {
     Inspect(inspect::InspectArgs),
     /// Do the same as `inspect` for every plugin in a directory.
     Check(inspect::CheckArgs),
+    /// For the daemon's own use.
+    #[command(hide = true)]
+    Supervise(supervisor::Args),
 }
 
 /// How a command ended. The worst wins.
@@ -71,6 +76,7 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Eval(command) => runtime()?.block_on(eval::run(command)),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Check(args) => inspect::check(&args),
+        Command::Supervise(args) => std::process::exit(supervisor::run(&args)?.into()),
     }
 }
 

@@ -22,7 +22,7 @@ use crate::scheduling::{Binder, Scheduling, direct};
 use crate::server::admin::Admin;
 use crate::server::certificate::Certificate;
 use crate::server::https;
-use crate::{Host, api, capacity};
+use crate::{Host, api, capacity, pools};
 
 /// How long bindings that are under way may take at shutdown.
 const BIND_DRAIN: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     let registry = Registry::follow(&args.plugins, config.loader()?)?;
     let host = Host::new(registry.subscribe(), model, config.namespace());
     capacity::prepare(&host, &config.capacity).await;
-    tokio::spawn(host.clone().follow_grants());
+    tokio::spawn(host.clone().follow_grants(pools::queries(&config.pools, &host.namespace)));
     let admission = Admission::new(host.clone());
 
     let (listener, address) = bind("--listen", &args.listen).await?;
@@ -104,6 +104,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
 
         let events = Events::start(host.clone(), client.clone());
+        pools::start(&host, config.pools, &client, &events, &shutdown);
         capacity::start(&host, config.capacity, &client, &events);
         cluster = Some(extender::Cluster {
             binder: Binder::new(host.clone(), client.clone(), events.clone()),

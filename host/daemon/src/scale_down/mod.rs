@@ -23,7 +23,7 @@ use quarterdeck_runtime::Interface;
 use tokio::sync::Notify;
 
 use self::decision::Decision;
-use self::panel::Panel;
+pub(crate) use self::panel::{Panel, ZONE};
 pub(crate) use self::preemption::Preemption;
 use self::probe::Prober;
 use self::workload::Workload;

@@ -11,9 +11,9 @@ use crate::Host;
 use crate::facts::{self, ClusterFacts};
 use crate::host::Answer;
 
-const ZONE: &str = "topology.kubernetes.io/zone";
+pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
-pub(super) struct Panel {
+pub(crate) struct Panel {
     pub host: Arc<Host>,
     pub plugins: Vec<Arc<Plugin>>,
     pub snapshot: Arc<Snapshot>,
@@ -21,7 +21,7 @@ pub(super) struct Panel {
 }
 
 #[derive(Default)]
-pub(super) struct Ruling {
+pub(crate) struct Ruling {
     /// The enforcing plugin that decided or failed, if any did.
     pub answer: Option<(Arc<Plugin>, Result<Choice, Failure>)>,
     /// What the plugins in monitor mode would have done.

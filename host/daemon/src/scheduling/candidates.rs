@@ -9,7 +9,7 @@ use quarterdeck_cluster::{Fit, NodeTable, Pod, Row};
 use quarterdeck_runtime::{Candidates, Facts, Grant, wit};
 
 use crate::capacity;
-use crate::facts::ClusterFacts;
+use crate::facts::{self, ClusterFacts};
 
 const MAX_WAITING: usize = 256;
 
@@ -22,18 +22,6 @@ pub(super) struct Offer {
     pub read_pods: AtomicBool,
     /// Whether it may depend on a remote cluster, or on which pods wait.
     pub read_remote: AtomicBool,
-}
-
-pub(super) fn pod_for_plugins(pod: &Pod) -> wit::Pod {
-    let amount = |(name, value): (&str, i64)| wit::Amount { name: name.into(), value };
-    wit::Pod {
-        namespace: pod.key.namespace.to_string(),
-        name: pod.key.name.to_string(),
-        labels: crate::facts::labels(&pod.labels),
-        requests: pod.requests.iter().map(amount).collect(),
-        priority: pod.priority,
-        created: pod.created,
-    }
 }
 
 impl Offer {
@@ -123,7 +111,7 @@ impl Candidates for Offer {
 
     fn node_pods(&self, node: u32) -> Vec<wit::Pod> {
         self.note_pods();
-        self.row(node).iter().flat_map(|row| &row.pods).map(|pod| pod_for_plugins(pod)).collect()
+        self.row(node).iter().flat_map(|row| &row.pods).map(|pod| facts::pod(pod)).collect()
     }
 
     fn pod_object(&self) -> String {
@@ -145,7 +133,7 @@ impl Candidates for Offer {
 
     fn in_flight(&self, node: u32) -> Vec<wit::Pod> {
         self.note_pods();
-        self.cluster.0.in_flight(self.remote(node)).map(|pod| pod_for_plugins(pod)).collect()
+        self.cluster.0.in_flight(self.remote(node)).map(|pod| facts::pod(pod)).collect()
     }
 
     fn waiting_pods(&self, node: u32, created: RangeInclusive<u64>) -> Vec<wit::Pod> {
@@ -163,6 +151,6 @@ impl Candidates for Offer {
         let could_go = |pod: &&Arc<Pod>| {
             Fit::ignoring_room(snapshot, pod).is_ok_and(|fit| fit.objection(node).is_none())
         };
-        distinct.filter(could_go).take(MAX_WAITING).map(|pod| pod_for_plugins(pod)).collect()
+        distinct.filter(could_go).take(MAX_WAITING).map(|pod| facts::pod(pod)).collect()
     }
 }

@@ -10,10 +10,10 @@ use quarterdeck_runtime::{
     Context, Failure, Interface, Mode, Plugin, PluginConfig, PluginSet, Slot,
 };
 
-use super::candidates::{Offer, pod_for_plugins};
+use super::candidates::Offer;
 use super::retries::Causes;
 use crate::Host;
-use crate::facts::ClusterFacts;
+use crate::facts::{self, ClusterFacts};
 use crate::host::Answer;
 
 /// When a pod is tried again after a plugin failed on it.
@@ -108,7 +108,7 @@ impl Case {
             read_remote: false.into(),
         });
         let context = Context::new(offer.clone(), self.deadline);
-        let call = plugin.place(&context, Arc::new(pod_for_plugins(&self.pod)));
+        let call = plugin.place(&context, Arc::new(facts::pod(&self.pod)));
         let placement =
             self.host.consult(plugin, Interface::Scheduling, &self.snapshot, call).await;
         causes.arrivals |= offer.read_pods.load(Ordering::Relaxed);

@@ -1,0 +1,365 @@
+//! One pool's loop: look, ask the plugin, save the intent, act.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Error, Result};
+use kube::Client;
+use quarterdeck_cluster::{Pod, Snapshot};
+use quarterdeck_formats::text::one_line;
+use quarterdeck_runtime::wit::pool_sizing::{self as wit, Plan};
+use quarterdeck_runtime::{Interface, Mode};
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+
+use super::claims::{self, Claim};
+use super::driver::{self, Order, Outcome};
+use super::lifecycle::{News, normal, warning};
+use super::sizing::{self, Survey};
+use super::state::{Phase, Run, Setbacks, State, Store};
+use super::{Pool, nodes, template};
+use crate::events::{Events, Note, Subject};
+use crate::{Host, now};
+
+/// Timeouts and backoffs are noticed this late at most.
+const TICK: Duration = Duration::from_millis(500);
+/// However busy the cluster is, a pool looks at it for one part in this many of the time.
+const LOOK_SHARE: u32 = 5;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
+const RETRY_AFTER_FAILURE_MS: u64 = 5000;
+
+pub(super) struct Controller {
+    host: Arc<Host>,
+    client: Client,
+    events: Events,
+    pools: Arc<[Pool]>,
+    position: usize,
+    /// One run at most, and what it was asked.
+    driver: JoinSet<(Order, Outcome)>,
+    /// A run that has ended, until the state that says so is saved.
+    finished: Option<(Order, Outcome)>,
+    /// What was parsed from the model's whole objects, and at which version.
+    objects: Option<(u64, Vec<Arc<Pod>>, Vec<Claim>)>,
+    /// The plugins' generation and the facts at the last call, and until when its answer stands.
+    asked: Option<(u64, Arc<wit::Pool>, u64)>,
+    /// When each leaving node was first seen tainted, by this process.
+    tainted: HashMap<String, Instant>,
+    held_since: Option<u64>,
+    /// What has been said and need not be again.
+    said: HashSet<String>,
+    meter: Meter,
+}
+
+#[derive(Default)]
+struct Meter {
+    last: Option<Instant>,
+    jobs: HashSet<Box<str>>,
+}
+
+impl Controller {
+    pub async fn run(
+        host: Arc<Host>,
+        client: Client,
+        events: Events,
+        pools: Arc<[Pool]>,
+        position: usize,
+    ) {
+        let (driver, finished, objects, asked, tainted, held_since, said, meter) =
+            Default::default();
+        let mut this = Self {
+            host,
+            client,
+            events,
+            pools,
+            position,
+            driver,
+            finished,
+            objects,
+            asked,
+            tainted,
+            held_since,
+            said,
+            meter,
+        };
+        this.host.model.wait_for(Snapshot::is_synced).await;
+        for query in super::queries(&this.pools, &this.host.namespace) {
+            this.host.model.require(&query).await;
+        }
+        loop {
+            let Err(error) = this.follow().await;
+            let error = format!("{error:#}");
+            this.host.metrics.pools.set_problem(&this.pool().name, true);
+            if this.said.insert(error.clone()) {
+                tracing::warn!(
+                    pool = this.pool().name,
+                    error,
+                    "the pool stands still; trying again"
+                );
+            }
+            this.asked = None;
+            sleep(PAUSE_AFTER_ERROR).await;
+        }
+    }
+
+    fn pool(&self) -> &Pool {
+        &self.pools[self.position]
+    }
+
+    /// After any error the state is read anew, since a write may or may not have landed.
+    async fn follow(&mut self) -> Result<std::convert::Infallible> {
+        let mut store = Store::open(&self.client, &self.host.namespace, &self.pool().name).await?;
+        let (mut cluster, mut reloads) = (self.host.model.subscribe(), self.host.plugin_changes());
+        loop {
+            let snapshot = cluster.borrow_and_update().clone();
+            let took = self.pass(&mut store, snapshot).await?;
+            self.host.metrics.pools.set_problem(&self.pool().name, false);
+            sleep(SHORTEST_PAUSE.max(took * (LOOK_SHARE - 1))).await;
+            tokio::select! {
+                Some(ended) = self.driver.join_next() => self.finished = Some(ended?),
+                Ok(()) = cluster.changed() => {}
+                Ok(()) = reloads.changed() => {}
+                () = sleep(TICK) => {}
+            }
+            if let Some(ended) = self.driver.try_join_next() {
+                self.finished = Some(ended?);
+            }
+        }
+    }
+
+    /// Returns how long it took to gather the facts.
+    async fn pass(&mut self, store: &mut Store, snapshot: Arc<Snapshot>) -> Result<Duration> {
+        let (pools, started, now) = (self.pools.clone(), Instant::now(), now());
+        let (pool, mut state) = (&pools[self.position], store.saved().clone());
+        let (daemons, claims) = self.objects(&snapshot)?;
+        let mut news = self.take_outcome(&mut state, now).await?;
+        news.extend(state.observe(pool, &snapshot, &claims, now));
+        let earlier_pools = &pools[..self.position];
+        let survey = Survey {
+            pool,
+            earlier_pools,
+            state: &state,
+            snapshot: &snapshot,
+            daemons: &daemons,
+            claims: &claims,
+            now,
+        };
+        let (facts, took) = (Arc::new(survey.facts()), started.elapsed());
+        news.extend(self.resize(&mut state, facts, now, started).await);
+        store.save(&state).await?;
+        self.finished = None;
+        news.into_iter().for_each(|news| self.announce(store.subject(), news));
+
+        self.measure(&state, &snapshot, now);
+        self.shape_nodes(&state, &snapshot).await?;
+        self.answer_claims(&state, &claims).await;
+        if self.driver.is_empty() && now >= state.runs.retry_at {
+            self.start_driver(store, state, &snapshot).await?;
+        }
+        Ok(took)
+    }
+
+    fn objects(&mut self, snapshot: &Snapshot) -> Result<(Vec<Arc<Pod>>, Vec<Claim>)> {
+        let version = snapshot.versions().objects;
+        if self.objects.as_ref().is_none_or(|(known, ..)| *known != version) {
+            let daemons = template::daemon_pods(snapshot).map_err(Error::msg)?;
+            let claims = claims::of_pool(snapshot, &self.host.namespace, &self.pool().name)
+                .map_err(Error::msg)?;
+            self.objects = Some((version, daemons, claims));
+        }
+        if snapshot.waiting().iter().any(|pod| pod.has_claims()) {
+            self.host.model.follow_storage()?;
+        }
+        Ok(self.objects.clone().map(|(_, daemons, claims)| (daemons, claims)).unwrap_or_default())
+    }
+
+    /// Asks the plugin, if its last answer may no longer stand, and notes what is to be done.
+    async fn resize(
+        &mut self,
+        state: &mut State,
+        facts: Arc<wit::Pool>,
+        now: u64,
+        started: Instant,
+    ) -> Option<News> {
+        let (plugins, name) = (self.host.plugins(), self.pool().plugin.clone());
+        let stands = |(generation, asked, until): &(u64, Arc<wit::Pool>, u64)| {
+            *generation == plugins.generation && now < *until && *asked == facts
+        };
+        if plugins.is_off(&name) || self.asked.as_ref().is_some_and(stands) {
+            return None;
+        }
+        let plugin =
+            plugins.deciding(Interface::PoolSizing).into_iter().find(|it| it.name() == name);
+        let retry = Plan { ask_again: Some(RETRY_AFTER_FAILURE_MS), ..sizing::no_change() };
+        let plan = match plugin {
+            Some(plugin) => {
+                sizing::ask(&self.host, plugin, facts.clone(), now).await.unwrap_or(retry)
+            }
+            None => sizing::no_change(),
+        };
+        self.host.metrics.pools.sized(&facts.name, facts.pending.len(), started.elapsed());
+        let Plan { add, remove, reason, ask_again } = sizing::bounded(plan, &facts);
+        let mut until = ask_again.map_or(u64::MAX, |wait| now.saturating_add(wait));
+        let mut news = None;
+        if plugin.is_some_and(|plugin| plugin.config().mode == Mode::Monitor) {
+            let (verb, count) = if add > 0 { ("add", add) } else { ("remove", remove) };
+            let text = format!("{name} would {verb} {count} node(s): {reason}");
+            news = (count > 0 && self.said.insert(text.clone())).then(|| normal("Monitored", text));
+        } else if add > 0 && now < state.joins.retry_at {
+            until = until.min(state.joins.retry_at);
+        } else if add > 0 {
+            let added = state.add(self.pool(), add, now);
+            news = Some(normal("NodesAdded", format!("Starting {}: {reason}", added.join(", "))));
+        } else if remove > 0 {
+            let leavers = sizing::choose_leavers(&self.host, &facts, remove, self.held_since).await;
+            state.retire(&leavers, now);
+            self.held_since = leavers.is_empty().then(|| self.held_since.unwrap_or(now));
+            until = until.min(now + RETRY_AFTER_FAILURE_MS);
+            let text = format!("Giving back {}: {reason}", leavers.join(", "));
+            news = (!leavers.is_empty()).then(|| normal("NodesLeaving", text));
+        } else if plugin.is_none() && self.said.insert(format!("{name} {}", plugins.generation)) {
+            news = Some(warning("NoPlugin", format!("There is no pool-sizing plugin {name}")));
+        }
+        self.held_since.take_if(|_| remove == 0);
+        self.asked = Some((plugins.generation, facts, until));
+        news
+    }
+
+    async fn shape_nodes(&mut self, state: &State, snapshot: &Snapshot) -> Result<()> {
+        let mut tainted = HashMap::new();
+        for (name, machine) in &state.machines {
+            let is_leaving = matches!(machine.phase, Phase::Leaving | Phase::Deleting);
+            let table = snapshot.nodes();
+            let node =
+                table.find(&machine.node).and_then(|index| table.row(index)?.node.as_deref());
+            if node.is_some_and(|node| !nodes::has_shape(self.pool(), node, is_leaving)) {
+                nodes::shape(&self.client, self.pool(), &machine.node, is_leaving).await?;
+            } else if is_leaving {
+                tainted.insert(
+                    name.clone(),
+                    self.tainted.get(name).copied().unwrap_or_else(Instant::now),
+                );
+            }
+        }
+        self.tainted = tainted;
+        Ok(())
+    }
+
+    /// A claim that cannot be written to must not stop the pool.
+    async fn answer_claims(&mut self, state: &State, claims: &[Claim]) {
+        for claim in claims {
+            let node = state.node_held_by(claim);
+            let problem = match &claim.expires {
+                _ if node != claim.told.as_deref() => claim.tell(&self.client, node).await.err(),
+                Err(cause) => Some(Error::msg(cause.clone())),
+                Ok(_) => None,
+            };
+            if let Some(text) = problem.map(|error| format!("{error:#}"))
+                && self.said.insert(format!("{} {text}", claim.subject.uid))
+            {
+                self.announce(claim.subject.clone(), warning("BadClaim", text));
+            }
+        }
+    }
+
+    /// The last look for pods comes right before every run that would destroy their node.
+    async fn start_driver(
+        &mut self,
+        store: &mut Store,
+        mut state: State,
+        snapshot: &Snapshot,
+    ) -> Result<()> {
+        let (mut order, mut news, now) = (Order::default(), Vec::new(), now());
+        let is_drained = |name: &str| {
+            self.tainted.get(name).is_some_and(|at| at.elapsed() >= self.pool().drain_wait())
+        };
+        // A run without it would have to make it again, or destroy it unchecked.
+        if state.machines.iter().any(|(name, it)| it.phase == Phase::Deleting && !is_drained(name))
+        {
+            return Ok(());
+        }
+        for (name, machine) in &mut state.machines {
+            let exists = snapshot.nodes().find(&machine.node).is_some();
+            if is_drained(name) {
+                // Pods that name a node which has gone are only waiting to be collected.
+                if exists && nodes::has_jobs_now(&self.client, &machine.node).await? {
+                    news.push(machine.back_out(now));
+                } else if machine.phase != Phase::Deleting {
+                    machine.enter(Phase::Deleting, now);
+                }
+            }
+            order.include(name, machine, exists);
+        }
+        if order.has_work() {
+            order.interrupted = state.open_run.clone();
+            state.open_run.get_or_insert_with(|| Run { host: driver::host_name(), since: now });
+        }
+        store.save(&state).await?;
+        news.into_iter().for_each(|news| self.announce(store.subject(), news));
+        if order.has_work() {
+            let pool = self.pool().clone();
+            self.driver.spawn(async move {
+                let outcome = driver::run(&pool, &order).await;
+                (order, outcome)
+            });
+        }
+        Ok(())
+    }
+
+    async fn take_outcome(&self, state: &mut State, now: u64) -> Result<Vec<News>> {
+        let (Some((order, outcome)), pool) = (&self.finished, self.pool()) else {
+            return Ok(Vec::new());
+        };
+        state.open_run.take_if(|_| !outcome.may_hold_lock);
+        self.host.metrics.pools.driver_ran(&pool.name, outcome.result.is_ok());
+        if let Err(error) = &outcome.result {
+            let wait = state.runs.note(pool, now);
+            return Ok(vec![warning("DriverFailed", format!("Trying again in {wait}: {error:#}"))]);
+        }
+        state.runs = Setbacks::default();
+        state
+            .machines
+            .iter_mut()
+            .filter(|(name, _)| order.make.contains(*name))
+            .for_each(|(_, it)| it.made = true);
+        let mut news = Vec::new();
+        for machine in order.destroy.iter().filter_map(|name| state.machines.remove(name)) {
+            nodes::delete(&self.client, &machine.node).await?;
+            news.push(normal("NodeRemoved", format!("{} is destroyed", machine.node)));
+        }
+        Ok(news)
+    }
+
+    fn measure(&mut self, state: &State, snapshot: &Snapshot, now: u64) {
+        let (metrics, pool) = (&self.host.metrics.pools, &self.pools[self.position].name);
+        for phase in Phase::ALL {
+            metrics.set_nodes(
+                pool,
+                phase.name(),
+                state.machines.values().filter(|it| it.phase == phase).count(),
+            );
+        }
+        let rows = state
+            .machines
+            .values()
+            .filter_map(|it| snapshot.nodes().row(snapshot.nodes().find(&it.node)?));
+        let jobs = Vec::from_iter(rows.flat_map(nodes::jobs));
+        // Jobs that were there before this process waited for an unknown time.
+        if let Some(last) = self.meter.last.replace(Instant::now()) {
+            metrics.used(pool, last.elapsed() * state.machines.len() as u32);
+            for job in jobs.iter().filter(|job| !self.meter.jobs.contains(&job.uid)) {
+                metrics.waited(pool, Duration::from_millis(now.saturating_sub(job.created)));
+            }
+        }
+        self.meter.jobs = jobs.iter().map(|job| job.uid.clone()).collect();
+        if self.said.len() > 1000 {
+            self.said.clear();
+        }
+    }
+
+    fn announce(&self, about: Subject, News { reason, is_warning, text }: News) {
+        tracing::info!(pool = self.pool().name, reason, text = &*one_line(&text, 2000), "pool");
+        self.events.record(Note { about, is_warning, action: "SizePool", reason, text });
+    }
+}

@@ -1,0 +1,70 @@
+//! `quarterdeck supervise`: runs a driver's program, and ends it when the daemon has gone.
+//!
+//! The daemon holds this process's standard input. However the daemon ends, the kernel closes that,
+//! and the program is interrupted, so that it can save its state and unlock, and then killed.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use rustix::process::{Pid, Signal, kill_current_process_group, kill_process};
+
+const GRACE: Duration = Duration::from_secs(5);
+
+/// The status for a program that a signal ended.
+pub(super) const KILLED: u8 = 137;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Held until the program has ended, so that a new daemon waits for the old one's.
+    #[arg(long)]
+    lock: PathBuf,
+    /// The program's standard input.
+    #[arg(long)]
+    input: String,
+    program: OsString,
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    arguments: Vec<OsString>,
+}
+
+enum Ending {
+    Program(io::Result<std::process::ExitStatus>),
+    Daemon,
+}
+
+/// It must lead its own process group. Returns the program's status.
+pub fn run(args: &Args) -> Result<u8> {
+    let (tell, endings) = mpsc::channel();
+    let tell_of_daemon = tell.clone();
+    thread::spawn(move || {
+        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        tell_of_daemon.send(Ending::Daemon)
+    });
+    let lock = File::options().create(true).append(true).open(&args.lock);
+    let _lock = lock
+        .and_then(|it| it.lock().map(|()| it))
+        .with_context(|| format!("locking {}", args.lock.display()))?;
+    if endings.try_recv().is_ok() {
+        return Ok(KILLED);
+    }
+    let mut command = Command::new(&args.program);
+    let spawned = command.args(&args.arguments).stdin(Stdio::piped()).spawn();
+    let mut child = spawned.with_context(|| format!("starting {}", args.program.display()))?;
+    let (id, input) = (Pid::from_child(&child), child.stdin.take());
+    let _ = input.map(|mut input| input.write_all(args.input.as_bytes()));
+    thread::spawn(move || tell.send(Ending::Program(child.wait())));
+
+    if let Ending::Program(status) = endings.recv()? {
+        return Ok(status?.code().map_or(KILLED, |code| code as u8));
+    }
+    let _ = kill_process(id, Signal::INT);
+    let _ = endings.recv_timeout(GRACE);
+    kill_current_process_group(Signal::KILL)?;
+    Ok(KILLED)
+}

@@ -1,0 +1,209 @@
+//! OpenTofu or Terraform, over a variable that is a map with one entry for each machine.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::Order;
+use super::process::{Ran, Runner};
+use crate::pools::config::{NAME, Tofu};
+use crate::pools::state::Run;
+
+/// Some backends cut a lock's time to whole seconds.
+const CLOCK_SLACK_MS: u64 = 1000;
+
+struct Session<'a> {
+    runner: Runner<'a>,
+    program: &'a str,
+    /// A lock that this run's host took from then until `began` is the pool's own, and stale.
+    interrupted: Option<&'a Run>,
+    began: u64,
+    may_hold_lock: &'a mut bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Plan {
+    resource_changes: Vec<ResourceChange>,
+}
+
+#[derive(Deserialize)]
+struct ResourceChange {
+    address: String,
+    change: Change,
+    action_reason: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Change {
+    actions: Vec<String>,
+}
+
+pub(super) async fn run(
+    pool: &str,
+    config: &Tofu,
+    order: &Order,
+    may_hold_lock: &mut bool,
+) -> Result<()> {
+    let mut env = config.env.clone();
+    env.extend([("TF_IN_AUTOMATION".into(), "1".into()), ("TF_INPUT".into(), "0".into())]);
+    let runner = Runner { pool, directory: Some(&config.directory), env: &env };
+    let (program, interrupted) =
+        (config.program.as_deref().unwrap_or("tofu"), order.interrupted.as_ref());
+    let mut tofu = Session { runner, program, interrupted, began: crate::now(), may_hold_lock };
+    tofu.runner.log(&[program, "init", "-no-color"]).await?.success().context("init")?;
+
+    // Private, since a plan holds every secret that the configuration has.
+    let files = tempfile::tempdir().context("making a folder for the plan")?;
+    let [variables, plan] =
+        ["pool.tfvars.json", "plan"].map(|name| files.path().join(name).display().to_string());
+    let mut entries = tofu
+        .permanent_entries(&config.variable)
+        .await
+        .with_context(|| format!("reading var.{}", config.variable))?;
+    for name in order.keep.union(&order.make) {
+        let entry = json!(config.entry).to_string().replace(NAME, name);
+        // One that people have copied into their own files is theirs to shape.
+        entries.entry(name).or_insert(serde_json::from_str(&entry)?);
+    }
+    entries.retain(|name, _| !order.destroy.contains(name));
+    std::fs::write(&variables, json!({&config.variable: entries}).to_string())
+        .context("writing the variables")?;
+
+    let mut losses = tofu.plan(&variables, &plan, order).await?;
+    // What an interrupted run left half made is tainted. If its node has joined, it works.
+    let works = |it: &ResourceChange| {
+        it.action_reason.as_deref() == Some("replace_because_tainted") && it.is_of(&order.make)
+    };
+    if !losses.is_empty() && losses.iter().all(works) {
+        for loss in &losses {
+            tofu.locking(&["untaint", "-no-color", &loss.address], None)
+                .await
+                .context("untaint")?;
+        }
+        losses = tofu.plan(&variables, &plan, order).await?;
+    }
+    let addresses = Vec::from_iter(losses.iter().map(|loss| loss.address.as_str())).join(", ");
+    ensure!(losses.is_empty(), "refusing a plan that would destroy or replace {addresses}");
+    tofu.locking(&["apply", "-no-color", &plan], None).await.map(drop).context("apply")
+}
+
+impl Session<'_> {
+    /// The variable as the team's own files, defaults and environment have it.
+    async fn permanent_entries(&mut self, variable: &str) -> Result<Map<String, Value>> {
+        // Base 64, so that the console has nothing to escape.
+        let expression =
+            format!("nonsensitive(sensitive(base64encode(jsonencode(var.{variable}))))\n");
+        let printed = self.locking(&["console", "-no-color"], Some(&expression)).await?;
+        let quoted = printed.lines().find_map(|line| line.strip_prefix('"')?.strip_suffix('"'));
+        let encoded = quoted.context("it has no value; give it one, or `default = {}`")?;
+        let json = base64::Engine::decode(&base64::engine::general_purpose::STANDARD, encoded)?;
+        Ok(serde_json::from_slice::<Option<_>>(&json)
+            .context("it is not a map")?
+            .unwrap_or_default())
+    }
+
+    /// Saves a plan, and returns what it would take away that the order does not ask for.
+    async fn plan(
+        &mut self,
+        variables: &str,
+        plan: &str,
+        order: &Order,
+    ) -> Result<Vec<ResourceChange>> {
+        self.locking(&["plan", "-no-color", "-var-file", variables, "-out", plan], None)
+            .await
+            .context("plan")?;
+        let shown = self
+            .runner
+            .capture(&[self.program, "show", "-json", plan], "")
+            .await?
+            .success()
+            .context("show")?;
+        let mut changes =
+            serde_json::from_str::<Plan>(&shown).context("reading the plan")?.resource_changes;
+        changes
+            .retain(|it| it.takes_away() && !it.is_of(&order.destroy) && !it.is_of(&order.unborn));
+        Ok(changes)
+    }
+
+    /// Runs a command that locks the state, and once more if the pool's own stale lock was in the way.
+    async fn locking(&mut self, arguments: &[&str], input: Option<&str>) -> Result<String> {
+        let ran = self.attempt(arguments, input).await?;
+        match self.interrupted.and_then(|run| own_lock(&ran.stderr, run, self.began)) {
+            Some(id) if ran.status != Some(0) => {
+                tracing::warn!(pool = self.runner.pool, id, "removing the pool's own stale lock");
+                let unlock = [self.program, "force-unlock", "-no-color", "-force", id];
+                self.runner.log(&unlock).await?.success().context("force-unlock")?;
+                self.attempt(arguments, input).await?.success()
+            }
+            _ => ran.success(),
+        }
+    }
+
+    async fn attempt(&mut self, arguments: &[&str], input: Option<&str>) -> Result<Ran> {
+        let (command, held_before) = ([&[self.program], arguments].concat(), *self.may_hold_lock);
+        // Stays so if this future is dropped.
+        *self.may_hold_lock = true;
+        let ran = match input {
+            Some(input) => self.runner.capture(&command, input).await?,
+            None => self.runner.log(&command).await?,
+        };
+        let got_the_lock = ran.status == Some(0) && input.is_none();
+        *self.may_hold_lock = ran.status.is_none()
+            || ran.stderr.contains("Error releasing the state lock")
+            || held_before && !got_the_lock;
+        Ok(ran)
+    }
+}
+
+impl ResourceChange {
+    fn takes_away(&self) -> bool {
+        self.change.actions.iter().any(|action| action == "delete" || action == "forget")
+    }
+
+    /// Whether it, or a module that it is in, is keyed by one of these machines.
+    fn is_of(&self, machines: &BTreeSet<String>) -> bool {
+        machines.iter().any(|name| self.address.contains(&format!("[\"{name}\"]")))
+    }
+}
+
+/// The id of the lock that an error tells of, if the interrupted run took it.
+fn own_lock<'a>(error: &'a str, run: &Run, before: u64) -> Option<&'a str> {
+    let (_, info) = error.split_once("Lock Info:")?;
+    let field = |name| {
+        info.lines()
+            .find_map(|line| line.trim_start_matches(['│', ' ']).strip_prefix(name))
+            .map(str::trim)
+    };
+    let mut parts = field("Created:")?.split_whitespace();
+    let created: Timestamp =
+        format!("{}T{}{}", parts.next()?, parts.next()?, parts.next()?).parse().ok()?;
+    let is_own = field("Who:")?.rsplit_once('@').is_some_and(|(_, host)| host == run.host)
+        && (run.since.saturating_sub(CLOCK_SLACK_MS)..=before)
+            .contains(&u64::try_from(created.as_millisecond()).ok()?);
+    field("ID:").filter(|id| is_own && !id.starts_with('-'))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lock_from_the_interrupted_runs_host_and_time_is_the_pools_own() {
+        let error = "Error: Error acquiring the state lock\nLock Info:\n  ID:        ab-12\n  Path:\n  Who:       root@pod-1\n  Created:   1970-01-01 00:01:40.5 +0000 UTC";
+        let found =
+            |host: &str, since, before| own_lock(error, &Run { host: host.into(), since }, before);
+        assert_eq!(found("pod-1", 90_000, 200_000), Some("ab-12"));
+        assert_eq!(
+            [
+                found("pod-2", 90_000, 200_000),
+                found("pod-1", 110_000, 200_000),
+                found("pod-1", 0, 99_000)
+            ],
+            [None; 3]
+        );
+    }
+}

@@ -1,0 +1,99 @@
+//! What a pool does to the Node objects of its own machines.
+
+use anyhow::{Context, Result};
+use kube::api::ListParams;
+use kube::{Api, Client};
+use quarterdeck_cluster::{Key, Node, Pod, Row, Taint};
+use serde_json::{Value, json};
+
+use super::Pool;
+use super::state::answered;
+use crate::api::{self, Target};
+
+const LEAVING: &str = "quarterdeck.dev/leaving";
+
+fn leaving() -> Taint {
+    Taint { key: LEAVING.into(), value: "".into(), effect: "NoSchedule".into() }
+}
+
+/// The pods that make a node worth keeping.
+pub(super) fn jobs(row: &Row) -> impl Iterator<Item = &Pod> {
+    row.pods.iter().map(|pod| &**pod).filter(|pod| !pod.comes_with_node)
+}
+
+/// Whether a node can run the pods that it was made for. A device can show minutes after the node
+/// is ready, and until then those pods would start more nodes.
+pub(super) fn has_joined(pool: &Pool, node: &Node) -> bool {
+    let is_expected = |taint: &Taint| !taint.forbids() || pool.template.taints.contains(taint);
+    node.ready
+        && has_shape(pool, node, false)
+        && node.taints.iter().all(is_expected)
+        && pool.resources().iter().all(|(name, _)| node.allocatable.get(name) > 0)
+}
+
+/// Whether it has the template's labels and taints, and is tainted exactly if it is leaving.
+pub(super) fn has_shape(pool: &Pool, node: &Node, is_leaving: bool) -> bool {
+    node.labels.contains_all(&pool.labels())
+        && pool.template.taints.iter().all(|taint| node.taints.contains(taint))
+        && node.taints.contains(&leaving()) == is_leaving
+}
+
+/// Makes [`has_shape`] true. Returns false if the node changed meanwhile.
+pub(super) async fn shape(
+    client: &Client,
+    pool: &Pool,
+    name: &str,
+    is_leaving: bool,
+) -> Result<bool> {
+    let target = Target::node(name);
+    let write = async {
+        let mut node = target.get(client).await?;
+        let wanted =
+            Vec::from_iter(pool.template.taints.iter().cloned().chain(is_leaving.then(leaving)));
+        let is_foreign = |it: &Value| {
+            it["key"] != LEAVING
+                && !wanted.iter().any(|own| it["key"] == *own.key && it["effect"] == *own.effect)
+        };
+        let others = node["spec"]["taints"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|it| is_foreign(it))
+            .cloned();
+        let taints: Value = others.chain(wanted.iter().map(|taint| json!(taint))).collect();
+        // The list of taints is replaced whole, so it must be the latest.
+        let metadata = json!({"resourceVersion": node["metadata"]["resourceVersion"].take(), "labels": pool.labels()});
+        target.patch(client, &json!({"metadata": metadata, "spec": {"taints": taints}})).await
+    };
+    let tolerant = async {
+        match write.await {
+            Err(error) if matches!(api::status_code(&error), Some(404 | 409)) => Ok(false),
+            other => other.map(|()| true),
+        }
+    };
+    answered(tolerant).await.with_context(|| format!("labelling and tainting the node {name}"))
+}
+
+/// Asks the API server itself, since the watch may lag.
+pub(super) async fn has_jobs_now(client: &Client, name: &str) -> Result<bool> {
+    let pods = Api::<k8s_openapi::api::core::v1::Pod>::all(client.clone());
+    let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
+    let pods = answered(pods.list(&on_node))
+        .await
+        .with_context(|| format!("listing the pods on {name}"))?;
+    let is_job = |json: Value| {
+        Pod::parse(Key::default(), &json.to_string())
+            .map_or(true, |pod| !pod.finished && !pod.comes_with_node)
+    };
+    Ok(pods.iter().any(|pod| is_job(json!(pod))))
+}
+
+pub(super) async fn delete(client: &Client, name: &str) -> Result<()> {
+    let tolerant = async {
+        match Target::node(name).delete(client).await {
+            Err(error) if api::status_code(&error) == Some(404) => Ok(()),
+            other => other,
+        }
+    };
+    answered(tolerant).await.with_context(|| format!("deleting the node {name}"))
+}

@@ -1,0 +1,182 @@
+//! What a pool has and means to have, kept in a ConfigMap so that any process can go on from it.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
+use quarterdeck_cluster::Key;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::time::timeout;
+
+use crate::api;
+use crate::events::Subject;
+
+const VERSION: u32 = 1;
+const KEY: &str = "state.json";
+
+#[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct State {
+    version: u32,
+    /// Only these are ever touched.
+    pub machines: BTreeMap<String, Machine>,
+    /// Runs of the driver that failed.
+    pub runs: Setbacks,
+    /// Machines that never joined.
+    pub joins: Setbacks,
+    /// A run that began and is not known to have left its backend unlocked.
+    pub open_run: Option<Run>,
+    /// The template's resources, and what a real node of that template offered.
+    pub observed: Option<[BTreeMap<String, i64>; 2]>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Machine {
+    pub node: String,
+    pub phase: Phase,
+    /// When it entered the phase.
+    pub since: u64,
+    /// Whether a run of the driver has made it, and ended well.
+    pub made: bool,
+    pub idle_since: Option<u64>,
+    /// The uid of the claim that holds it.
+    pub claim: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum Phase {
+    Booting,
+    Ready,
+    /// Tainted, and waiting for pods that were already on their way.
+    Leaving,
+    /// Handed to the driver to be destroyed.
+    Deleting,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Setbacks {
+    pub in_a_row: u32,
+    pub retry_at: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Run {
+    pub host: String,
+    pub since: u64,
+}
+
+impl Machine {
+    pub fn new(node: String, now: u64) -> Self {
+        Self { node, phase: Phase::Booting, since: now, made: false, idle_since: None, claim: None }
+    }
+
+    pub fn enter(&mut self, phase: Phase, now: u64) {
+        (self.phase, self.since, self.idle_since) = (phase, now, None);
+    }
+}
+
+impl Phase {
+    pub const ALL: [Self; 4] = [Self::Booting, Self::Ready, Self::Leaving, Self::Deleting];
+
+    pub fn name(self) -> &'static str {
+        ["booting", "ready", "leaving", "deleting"][self as usize]
+    }
+}
+
+impl State {
+    fn parse(json: &str) -> Result<Self> {
+        let state: Self = serde_json::from_str(json)?;
+        ensure!(
+            state.version == VERSION,
+            "it has version {}, and this release reads {VERSION}",
+            state.version
+        );
+        Ok(state)
+    }
+}
+
+/// The ConfigMap, as last read or written. A write fails if anyone else has made one since.
+pub(super) struct Store {
+    api: Api<ConfigMap>,
+    key: Key,
+    object: ConfigMap,
+    saved: State,
+}
+
+impl Store {
+    /// Makes the ConfigMap if there is none. One that cannot be read is left as it is.
+    pub async fn open(client: &Client, namespace: &str, pool: &str) -> Result<Self> {
+        let key = Key::new(Some(namespace), &format!("quarterdeck-pool-{pool}"));
+        let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
+        let empty = State { version: VERSION, ..State::default() };
+        let get_or_make = async {
+            if let Some(object) = api.get_opt(&key.name).await? {
+                return Ok(object);
+            }
+            let mut object = ConfigMap { data: Some(data(&empty)), ..ConfigMap::default() };
+            object.metadata.name = Some(key.name.to_string());
+            api.create(&api::own_write(), &object).await
+        };
+        let failed = || format!("reading the pool's state in the ConfigMap {key}");
+        let object = answered(get_or_make).await.with_context(failed)?;
+        let json = object
+            .data
+            .as_ref()
+            .and_then(|data| data.get(KEY))
+            .with_context(|| format!("it has no {KEY}"));
+        let saved = json.and_then(|json| State::parse(json)).with_context(failed)?;
+        Ok(Self { api, key, object, saved })
+    }
+
+    pub fn saved(&self) -> &State {
+        &self.saved
+    }
+
+    pub async fn save(&mut self, state: &State) -> Result<()> {
+        if *state != self.saved {
+            let object = ConfigMap { data: Some(data(state)), ..self.object.clone() };
+            let written =
+                answered(self.api.replace(&self.key.name, &api::own_write(), &object)).await;
+            self.object =
+                written.with_context(|| format!("saving the pool's state in {}", self.key))?;
+            self.saved = state.clone();
+        }
+        Ok(())
+    }
+
+    /// A pool's Events are about its ConfigMap.
+    pub fn subject(&self) -> Subject {
+        let uid = self.object.metadata.uid.as_deref().unwrap_or_default().into();
+        Subject { api_version: "v1", kind: "ConfigMap", key: self.key.clone(), uid }
+    }
+}
+
+/// `machines` is for people's own tools.
+fn data(state: &State) -> BTreeMap<String, String> {
+    let names = json!(Vec::from_iter(state.machines.keys()));
+    [(KEY.into(), json!(state).to_string()), ("machines".into(), names.to_string())].into()
+}
+
+pub(super) async fn answered<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let answer = timeout(api::TIMEOUT, request).await.context("the API server does not answer")?;
+    answer.map_err(|error| anyhow!(api::cause(&error)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// State of this version must stay readable.
+    const VERSION_1: &str = r#"{"version":1,"machines":{"a-1":{"node":"n","phase":"leaving","since":5,"made":true,"idleSince":null,"claim":"u"}},"runs":{"inARow":1,"retryAt":9},"joins":{"inARow":0,"retryAt":0},"openRun":{"host":"h","since":3},"observed":[{"cpu":2},{"cpu":1}]}"#;
+
+    #[test]
+    fn stored_state_reads_whole_and_a_later_version_is_refused() {
+        assert_eq!(serde_json::to_string(&State::parse(VERSION_1).unwrap()).unwrap(), VERSION_1);
+        assert!(State::parse(&VERSION_1.replace(r#""version":1"#, r#""version":2"#)).is_err());
+    }
+}

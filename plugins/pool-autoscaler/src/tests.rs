@@ -1,0 +1,94 @@
+use quarterdeck_sdk::pool_sizing::Claim;
+use quarterdeck_sdk::{Amount, Pod, testing};
+use serde_json::{Value, json};
+
+use super::*;
+
+const MINUTE: u64 = 60_000;
+const NOW: u64 = 1000 * MINUTE;
+
+fn room(cpu: i64) -> Vec<Amount> {
+    vec![Amount { name: "cpu".into(), value: cpu }, Amount { name: "pods".into(), value: 110 }]
+}
+
+fn node(state: NodeState, idle_minutes: Option<u64>) -> Node {
+    let idle_since = idle_minutes.map(|minutes| NOW - minutes * MINUTE);
+    Node { name: String::new(), state, since: 0, free: room(10), jobs: 0, idle_since }
+}
+
+fn pool(nodes: &[Node], cpus: &[i64]) -> Pool {
+    let pending = cpus
+        .iter()
+        .map(|&cpu| Pod { created: NOW, ..testing::pod("job", &[("cpu", cpu)]) })
+        .collect();
+    Pool {
+        name: "pool".into(),
+        minimum: 0,
+        maximum: 9,
+        labels: vec![],
+        room: room(10),
+        nodes: nodes.into(),
+        pending,
+        claims: vec![],
+    }
+}
+
+/// Nodes to add, nodes to remove, and minutes until it wants to be asked again.
+fn plan(pool: &Pool, settings: &Value) -> (u32, u32, Option<u64>) {
+    testing::set_now(NOW);
+    let plan = size(pool, &serde_json::from_value(settings.clone()).unwrap()).unwrap();
+    (plan.add, plan.remove, plan.ask_again.map(|wait| wait / MINUTE))
+}
+
+#[test]
+fn jobs_are_packed_onto_booting_and_idle_nodes_before_any_is_added() {
+    let (jobs, any) = ([3, 7, 4, 6, 5, 5], json!({}));
+    assert_eq!(plan(&pool(&[], &jobs), &any).0, 3);
+    assert_eq!(
+        plan(
+            &pool(&[node(NodeState::Booting, None), node(NodeState::Ready, Some(99))], &jobs),
+            &any
+        ),
+        (1, 0, None)
+    );
+    assert_eq!(plan(&pool(&[node(NodeState::Leaving, None)], &jobs), &any).0, 3);
+    assert_eq!(plan(&pool(&[], &[10; 50]), &any).0, 9);
+}
+
+#[test]
+fn a_node_starts_for_a_full_batch_an_overdue_job_or_an_urgent_one() {
+    let settings = json!({"batchSize": 3, "maxWait": "1h", "urgentAbove": 5});
+    assert_eq!(plan(&pool(&[], &[1, 1]), &settings), (0, 0, Some(60)));
+    assert_eq!(plan(&pool(&[], &[1, 1, 1]), &settings).0, 1);
+    for (minutes, priority, add) in [(59, 5, 0), (60, 0, 1), (0, 6, 1)] {
+        let mut pool = pool(&[], &[1]);
+        (pool.pending[0].created, pool.pending[0].priority) = (NOW - minutes * MINUTE, priority);
+        assert_eq!(plan(&pool, &settings).0, add);
+    }
+}
+
+#[test]
+fn a_sequential_batch_queues_for_one_node() {
+    let settings = json!({"sequential": true});
+    assert_eq!(plan(&pool(&[], &[10; 4]), &settings).0, 1);
+    assert_eq!(plan(&pool(&[node(NodeState::Ready, None)], &[10; 3]), &settings), (0, 0, None));
+}
+
+#[test]
+fn a_claim_is_one_job_and_takes_a_whole_node() {
+    let claim = |node: Option<&str>| Claim {
+        name: "run".into(),
+        created: NOW,
+        expires: u64::MAX,
+        node: node.map(Into::into),
+    };
+    let with = |claims: Vec<_>| Pool { claims, ..pool(&[], &[1]) };
+    assert_eq!(plan(&with(vec![claim(None)]), &json!({"batchSize": 2})).0, 2);
+    assert_eq!(plan(&with(vec![claim(Some("a"))]), &json!({"batchSize": 2})).0, 0);
+}
+
+#[test]
+fn nodes_go_once_they_have_been_idle_long_enough() {
+    let nodes = [Some(10), Some(7), None].map(|idle| node(NodeState::Ready, idle));
+    assert_eq!(plan(&pool(&nodes, &[]), &json!({})), (0, 1, Some(3)));
+}
