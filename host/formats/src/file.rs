@@ -17,6 +17,14 @@ pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
     read_stream(File::open(path)?, limit)
 }
 
+/// Like [`read`], but `-` is standard input. Also returns what to call it.
+pub fn read_input(path: &Path, limit: u64) -> (String, Result<Vec<u8>>) {
+    if path == "-" {
+        return ("stdin".into(), read_stream(std::io::stdin(), limit));
+    }
+    (crate::text::one_line(&path.to_string_lossy(), 1000).into_owned(), read(path, limit))
+}
+
 /// Reads a stream to its end, or stops as soon as it passes the limit.
 pub fn read_stream(stream: impl Read, limit: u64) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();

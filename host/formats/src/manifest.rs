@@ -57,12 +57,7 @@ const CLUSTER_SCOPED: &str = "
 /// Empty documents are skipped and lists are unpacked. An error names the file, the line and the
 /// cause.
 pub fn read(path: &Path) -> Result<Vec<Manifest>> {
-    let (name, bytes) = if path == "-" {
-        ("stdin".into(), file::read_stream(std::io::stdin(), MAX_SIZE))
-    } else {
-        (path.to_string_lossy(), file::read(path, MAX_SIZE))
-    };
-    let name = text::one_line(&name, 1000);
+    let (name, bytes) = file::read_input(path, MAX_SIZE);
     bytes.and_then(|bytes| parse(&name, &bytes)).with_context(|| name.to_string())
 }
 

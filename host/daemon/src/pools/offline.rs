@@ -65,10 +65,8 @@ pub async fn evaluate(
     host.model.require(&template::daemon_sets()).await;
     let mut reports = Vec::new();
     for path in files {
-        let source = path.display().to_string();
-        let scenario: Scenario = file::read(path, config::MAX_SIZE)
-            .and_then(|it| config::parse(&it))
-            .context(source.clone())?;
+        let (source, bytes) = file::read_input(path, config::MAX_SIZE);
+        let scenario: Scenario = bytes.and_then(|it| config::parse(&it)).context(source.clone())?;
         for (variant, plugin) in &variants {
             let totals = scenario.replay(host, pool, plugin).await.context(source.clone())?;
             reports.push(Report { source: source.clone(), variant: variant.clone(), totals });

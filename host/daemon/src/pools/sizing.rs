@@ -19,6 +19,9 @@ use crate::scale_down::{Panel, ZONE};
 
 const BUDGET: Duration = Duration::from_secs(30);
 
+/// How long an empty node is kept for a waiting pod that fits it. A scheduler backs off for 10 s.
+const SCHEDULER_PATIENCE_MS: u64 = 60_000;
+
 impl Answer for Plan {
     fn outcome(&self) -> &'static str {
         match (self.add, self.remove) {
@@ -45,6 +48,8 @@ impl Survey<'_> {
     pub fn facts(&self) -> wit::Pool {
         let Self { pool, state, snapshot, .. } = *self;
         let prospect = Prospect::new(pool, state.real_size(pool), snapshot, self.daemons);
+        let (pending, is_awaited) = self.pending(&prospect);
+        let is_idle = |since: &u64| !is_awaited || self.now >= since + SCHEDULER_PATIENCE_MS;
         let nodes = state.machines.values().map(|machine| {
             let index = snapshot.nodes().find(&machine.node);
             let row = index.and_then(|index| snapshot.nodes().row(index));
@@ -59,7 +64,7 @@ impl Survey<'_> {
                 since: machine.since,
                 free: facts::amounts(&free),
                 jobs: row.map_or(0, |row| nodes::jobs(row).count() as u32),
-                idle_since: machine.idle_since,
+                idle_since: machine.idle_since.filter(is_idle),
             }
         });
         let claims =
@@ -76,12 +81,14 @@ impl Survey<'_> {
             labels: facts::labels(&prospect.labels),
             room: facts::amounts(&prospect.room),
             nodes: nodes.collect(),
-            pending: self.pending(&prospect),
+            pending,
             claims: claims.collect(),
         }
     }
 
-    fn pending(&self, prospect: &Prospect) -> Vec<quarterdeck_runtime::wit::Pod> {
+    /// The pods that need a new node, and whether any other only waits for its scheduler to notice
+    /// that a ready one has room.
+    fn pending(&self, prospect: &Prospect) -> (Vec<quarterdeck_runtime::wit::Pod>, bool) {
         let earlier = self.earlier_pools.iter().filter(|pool| pool.maximum > 0);
         let earlier = Vec::from_iter(
             earlier.map(|pool| Prospect::new(pool, None, self.snapshot, self.daemons)),
@@ -89,8 +96,7 @@ impl Survey<'_> {
         let ready = self.state.machines.values().filter(|machine| machine.phase == Phase::Ready);
         let ready = ready.filter_map(|machine| self.snapshot.nodes().find(&machine.node)).collect();
         let mut elsewhere = Vec::from_iter(earlier.iter().map(Prospect::fitting));
-        // A pod that a ready node has room for is only waiting for its scheduler to notice.
-        elsewhere.push(Fitting::new(self.snapshot, ready));
+        let mut ready = Fitting::new(self.snapshot, ready);
 
         let mut new_node = prospect.fitting();
         let mut pods = Vec::from_iter(self.snapshot.waiting().iter().filter(|pod| {
@@ -100,8 +106,9 @@ impl Survey<'_> {
                 && new_node.takes(pod)
                 && !elsewhere.iter_mut().any(|nodes| nodes.takes(pod))
         }));
+        let is_awaited = pods.extract_if(.., |pod| ready.takes(pod)).count() > 0;
         pods.sort_by_key(|pod| pod.created);
-        pods.into_iter().map(|pod| facts::pod(pod)).collect()
+        (pods.into_iter().map(|pod| facts::pod(pod)).collect(), is_awaited)
     }
 }
 

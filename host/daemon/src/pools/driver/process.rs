@@ -36,7 +36,9 @@ pub(super) struct Ran {
 impl Ran {
     /// What was captured, or an error with the program's own words.
     pub fn success(self) -> Result<String> {
-        let words = self.stderr.split_whitespace().filter(|word| !matches!(*word, "│" | "╷" | "╵"));
+        // Warnings often come first.
+        let text = &self.stderr[self.stderr.find("Error:").unwrap_or_default()..];
+        let words = text.split_whitespace().filter(|word| !matches!(*word, "│" | "╷" | "╵"));
         let status = self.status.map_or("was killed".into(), |code| format!("exited with {code}"));
         ensure!(
             self.status == Some(0),

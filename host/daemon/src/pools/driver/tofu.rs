@@ -88,7 +88,15 @@ pub(super) async fn run(
     }
     let addresses = Vec::from_iter(losses.iter().map(|loss| loss.address.as_str())).join(", ");
     ensure!(losses.is_empty(), "refusing a plan that would destroy or replace {addresses}");
-    tofu.locking(&["apply", "-no-color", &plan], None).await.map(drop).context("apply")
+    // Newer releases check the plan against the variables, and older ones refuse to be given any.
+    match tofu.locking(&["apply", "-no-color", "-var-file", &variables, &plan], None).await {
+        Err(error) if error.to_string().contains("Can't set variables when applying") => {
+            tofu.locking(&["apply", "-no-color", &plan], None).await
+        }
+        other => other,
+    }
+    .map(drop)
+    .context("apply")
 }
 
 impl Session<'_> {
