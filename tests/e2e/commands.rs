@@ -153,7 +153,7 @@ fn inspect_and_check_show_what_plugins_want_or_why_they_will_not_load() -> Resul
     let run = |args: &[&str]| quarterdeck(plugins.path(), args, "");
     let ran = run(&["inspect", "pod-defaults.wasm"])?;
     assert!(ran.stdout.starts_with("pod-defaults: ok\n"), "{}", ran.stdout);
-    assert!(ran.stdout.contains("  mutates    create of pods in core/v1\n"), "{}", ran.stdout);
+    assert!(ran.stdout.contains("  mutates    create of pods in v1\n"), "{}", ran.stdout);
     assert_eq!((ran.status, run(&["check", "."])?.status), (0, 0));
 
     plugins.configure("pod-security", "settings: {level: strict}")?;
@@ -170,5 +170,30 @@ fn inspect_and_check_show_what_plugins_want_or_why_they_will_not_load() -> Resul
         (2, "warning: pod-securty.yaml has no .wasm beside it, and is ignored\n")
     );
     assert_eq!(run(&["inspect", "pod-security.wasm"])?.status, 2);
+    Ok(())
+}
+
+#[test]
+fn mistakes_that_would_quietly_switch_a_policy_off_are_pointed_out() -> Result<()> {
+    let (plugins, pod) = (PluginDir::new()?, objects::privileged_pod("bad").to_string());
+    let eval =
+        |stdin: &str| quarterdeck(plugins.path(), &["eval", "admission", "--plugins", "."], stdin);
+    let rule = "{operations: [CREATE], apiGroups: [core], apiVersions: [v1], resources: [pods]}";
+    plugins.install_with("pod-security", &format!("match: {{rules: [{rule}]}}"))?;
+    assert!(eval(&pod)?.stderr.contains("`core` is not an API group"));
+
+    plugins.configure("pod-security", "match: {namespaceSelector: {matchLabels: {tier: a}}}")?;
+    plugins.write("pod-security.json", "{}")?;
+    let warnings = eval(&pod)?.stderr;
+    assert!(
+        warnings.contains("pod-security.json is ignored")
+            && warnings.contains("default are unknown"),
+        "{warnings}"
+    );
+    let namespace = objects::merged(
+        objects::namespace("default"),
+        &json!({"metadata": {"labels": {"tier": "a"}}}),
+    );
+    assert_eq!(eval(&format!("---\n{namespace}\n---\n{pod}"))?.status, 1);
     Ok(())
 }

@@ -8,7 +8,6 @@ use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::Selector;
 use serde::{Deserialize, Serialize};
 
-use crate::node_table::POD_SLOTS;
 use crate::{Node, Row, Snapshot, Taint};
 
 /// The version that is written, and the newest that can be read.
@@ -140,23 +139,14 @@ impl Report {
 }
 
 fn class_of(row: &Row, node: &Node, resources: &[String], disclosure: &Disclosure) -> Class {
-    let left = |only_residents: bool| {
-        let room = |name: &String| {
-            let pods = row.pods.iter().filter(|pod| pod.comes_with_node || !only_residents);
-            let requests =
-                pods.map(|pod| if name == POD_SLOTS { 1 } else { pod.requests.get(name) });
-            requests.fold(node.allocatable.get(name), i64::saturating_sub).max(0)
-        };
-        resources.iter().map(room).collect()
-    };
     let label = |key: &String| Some((key.clone(), node.labels.get(key)?.into()));
     let mut taints: Vec<_> = node.taints.iter().filter(|taint| taint.forbids()).cloned().collect();
     taints.sort();
     Class {
         labels: disclosure.labels.iter().filter_map(label).collect(),
         taints,
-        size: left(true),
-        rooms: vec![(1, left(false))],
+        size: resources.iter().map(|name| row.room_when_empty(name)).collect(),
+        rooms: vec![(1, resources.iter().map(|name| row.room_beside(name, |_| true)).collect())],
     }
 }
 

@@ -60,7 +60,11 @@ impl NodeRules {
     }
 
     pub fn tolerates_taints(&self, node: &Node) -> bool {
-        let mut taints = node.taints.iter().filter(|taint| taint.forbids());
+        self.tolerates_all(&node.taints)
+    }
+
+    pub fn tolerates_all(&self, taints: &[Taint]) -> bool {
+        let mut taints = taints.iter().filter(|taint| taint.forbids());
         taints.all(|it| self.tolerates(&it.key, &it.value, &it.effect))
     }
 

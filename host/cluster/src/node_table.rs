@@ -26,6 +26,25 @@ pub struct Row {
     pub pods: Vec<Arc<Pod>>,
 }
 
+impl Row {
+    /// How much of a resource the node has for pods other than those that come with it.
+    pub fn room_when_empty(&self, resource: &str) -> i64 {
+        self.room_beside(resource, |pod| pod.comes_with_node)
+    }
+
+    pub(crate) fn room_beside(&self, resource: &str, counts: impl Fn(&Pod) -> bool) -> i64 {
+        let request =
+            |pod: &Arc<Pod>| if resource == POD_SLOTS { 1 } else { pod.requests.get(resource) };
+        let offered = self.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
+        self.pods
+            .iter()
+            .filter(|pod| counts(pod))
+            .map(request)
+            .fold(offered, i64::saturating_sub)
+            .max(0)
+    }
+}
+
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Amounts {
     pub allocatable: Column<i64>,

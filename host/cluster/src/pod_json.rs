@@ -140,8 +140,9 @@ impl Condition {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct Condition {
+    pub last_transition_time: Option<Time>,
     pub r#type: String,
     pub status: String,
     pub reason: String,

@@ -33,6 +33,8 @@ pub struct Snapshot {
     namespaces: imbl::HashMap<Key, Arc<Labels>>,
     objects: imbl::HashMap<Query, Objects>,
     progress: imbl::HashMap<Feed, Progress>,
+    /// Feeds that are waiting to try again, or listing again.
+    pub(crate) interrupted: imbl::HashSet<Feed>,
 }
 
 impl Snapshot {
@@ -81,6 +83,11 @@ impl Snapshot {
     /// Whether nodes, pods and namespaces have all been listed.
     pub fn is_synced(&self) -> bool {
         Feed::CORE.iter().all(|feed| self.progress(feed) == Some(&Progress::Synced))
+    }
+
+    /// Whether they are also being followed just now, as far as can be told.
+    pub fn is_current(&self) -> bool {
+        self.is_synced() && !Feed::CORE.iter().any(|feed| self.interrupted.contains(feed))
     }
 
     /// How far a feed has got; `None` if it was not started.

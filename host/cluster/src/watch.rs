@@ -88,6 +88,7 @@ impl Follower {
         match event {
             // It comes before the request, so it says nothing about errors.
             Event::Init => {
+                self.set_interrupted(true);
                 return self.unseen = self.latest.get().keys(&self.feed).into_iter().collect();
             }
             Event::InitApply(object) | Event::Apply(object) => {
@@ -98,6 +99,7 @@ impl Follower {
             Event::InitDone => {
                 std::mem::take(&mut self.unseen).into_iter().for_each(|key| self.apply(key, None));
                 self.latest.edit(|snapshot| snapshot.set_progress(&self.feed, Progress::Synced));
+                self.set_interrupted(false);
                 tracing::debug!(kind = %self.feed, "listed");
             }
         }
@@ -109,6 +111,13 @@ impl Follower {
             Ok(update) => self.latest.edit(|snapshot| snapshot.apply(key, update)),
             Err(error) => tracing::error!(kind = %self.feed, %key, %error, "cannot read an object"),
         }
+    }
+
+    fn set_interrupted(&self, is: bool) {
+        self.latest.edit(|snapshot| match is {
+            true => drop(snapshot.interrupted.insert(self.feed.clone())),
+            false => drop(snapshot.interrupted.remove(&self.feed)),
+        });
     }
 
     async fn back_off(&mut self, error: &anyhow::Error) {
@@ -127,7 +136,10 @@ impl Follower {
             let failed = Progress::Failed(cause.into());
             self.latest.edit(|snapshot| snapshot.set_progress(&self.feed, failed));
         }
+        self.set_interrupted(true);
         tokio::time::sleep(LAST_RETRY.min(FIRST_RETRY * (1 << self.errors.min(8)))).await;
+        // A watch that resumes gives no sign of it, so this is taken on trust until the next error.
+        self.set_interrupted(false);
         self.errors = self.errors.saturating_add(1);
     }
 }

@@ -125,6 +125,8 @@ impl Config {
             config.namespace.as_deref().is_none_or(|it| is_subdomain(it) && it.len() <= 63),
             "`namespace` is not the name of a namespace"
         );
+        let has_tilde = config.cache_dir.as_ref().is_some_and(|it| it.starts_with("~"));
+        ensure!(!has_tilde, "`cacheDir` must be written out, since only a shell knows `~`");
         let Scheduler { name, bind_concurrency, .. } = &config.scheduler;
         ensure!(is_subdomain(name), "`scheduler.name` must be a lower-case DNS name");
         let valid = (1..=1000).contains(bind_concurrency);

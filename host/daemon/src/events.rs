@@ -50,38 +50,49 @@ impl Subject {
 #[derive(Clone)]
 pub struct Events {
     host: Arc<Host>,
-    queue: mpsc::Sender<(Note, Timestamp)>,
+    queue: Queue,
+    /// For those that come by the thousand, so that they cannot crowd out the rest.
+    yielding: Queue,
     urgent: watch::Sender<usize>,
 }
+
+type Queue = mpsc::Sender<(Note, Timestamp)>;
 
 /// Holds Events back until it is dropped.
 pub struct Precedence(watch::Sender<usize>);
 
+fn start_writers(host: Arc<Host>, client: Client, urgent: watch::Receiver<usize>) -> Queue {
+    let (queue, mut queued) = mpsc::channel::<(Note, Timestamp)>(MAX_QUEUED);
+    let notes = stream::poll_fn(move |context| queued.poll_recv(context));
+    tokio::spawn(notes.for_each_concurrent(WRITERS, move |(note, at)| {
+        let (host, client, mut urgent) = (host.clone(), client.clone(), urgent.clone());
+        async move {
+            let _ = urgent.wait_for(|&writes| writes <= QUIET).await;
+            // Events about nodes are kept in `default`.
+            let namespace = Some(&*note.about.key.namespace).filter(|it| !it.is_empty());
+            let events = Api::namespaced(client, namespace.unwrap_or("default"));
+            let written = events.create(&api::own_write(), &event(note, at)).await;
+            host.metrics.event(if written.is_ok() { "written" } else { "failed" });
+            if let Err(error) = written {
+                tracing::debug!(error = api::cause(&error), "cannot write an Event");
+            }
+        }
+    }));
+    queue
+}
+
 impl Events {
     pub fn start(host: Arc<Host>, client: Client) -> Self {
-        let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
-        let events = Self { host: host.clone(), queue, urgent: watch::Sender::new(0) };
-        let urgent = events.urgent.subscribe();
-        let notes = stream::poll_fn(move |context| queued.poll_recv(context));
-        tokio::spawn(notes.for_each_concurrent(WRITERS, move |(note, at)| {
-            let (host, client, mut urgent) = (host.clone(), client.clone(), urgent.clone());
-            async move {
-                let _ = urgent.wait_for(|&writes| writes <= QUIET).await;
-                // Events about nodes are kept in `default`.
-                let namespace = Some(&*note.about.key.namespace).filter(|it| !it.is_empty());
-                let events = Api::namespaced(client, namespace.unwrap_or("default"));
-                let written = events.create(&api::own_write(), &event(note, at)).await;
-                host.metrics.event(if written.is_ok() { "written" } else { "failed" });
-                if let Err(error) = written {
-                    tracing::debug!(error = api::cause(&error), "cannot write an Event");
-                }
-            }
-        }));
-        events
+        let urgent = watch::Sender::new(0);
+        let [queue, yielding] = [watch::channel(0).1, urgent.subscribe()]
+            .map(|urgent| start_writers(host.clone(), client.clone(), urgent));
+        Self { host, queue, yielding, urgent }
     }
 
+    /// Events about pods give way to bindings.
     pub fn record(&self, note: Note) {
-        if self.queue.try_send((note, Timestamp::now())).is_err() {
+        let queue = if note.about.kind == "Pod" { &self.yielding } else { &self.queue };
+        if queue.try_send((note, Timestamp::now())).is_err() {
             self.host.metrics.event("dropped");
         }
     }

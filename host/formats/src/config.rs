@@ -33,7 +33,8 @@ where
 /// For `deserialize_with`: a duration with its unit, such as `100ms` or `1m 30s`.
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let parse = |text: String| {
-        humantime::parse_duration(&text).map_err(|_| {
+        // `10M` would be ten months.
+        humantime::parse_duration(&text).ok().filter(|_| !text.contains('M')).ok_or_else(|| {
             D::Error::custom(format!("`{text}` is not a duration; write one like 100ms or 2s"))
         })
     };

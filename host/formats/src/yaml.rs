@@ -48,7 +48,7 @@ fn explain(error: Error) -> anyhow::Error {
             text::unknown("value", variant, expected)
         }
         (None, other) => {
-            serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other).into()
+            plainly(&serde_saphyr::MessageFormatter::format_message(&UserMessageFormatter, other))
         }
     };
     let cause = text::one_line(&cause, 500);
@@ -56,4 +56,20 @@ fn explain(error: Error) -> anyhow::Error {
         Some(location) => anyhow!("line {}: {cause}", location.line()),
         None => anyhow!("{cause}"),
     }
+}
+
+/// The parser's words for the commonest mistakes, in those of people who write YAML.
+fn plainly(cause: &str) -> String {
+    let number = "expected a whole number, with no quotes";
+    [
+        ("expected mapping start", "expected keys with values, as in `key: value`"),
+        ("expected sequence start", "expected a list, as in `[a, b]`"),
+        ("expected string scalar", "expected text; quote it if it starts with `{` or `[`"),
+        ("invalid u8", number),
+        ("invalid u16", number),
+        ("invalid u32", number),
+        ("invalid i32", number),
+    ]
+    .iter()
+    .fold(cause.into(), |text, (jargon, plain)| text.replace(jargon, plain))
 }

@@ -120,6 +120,15 @@ impl Rule {
             ensure!(length == 1 || !star, "`{key}` has `*`, so it can have nothing else");
         }
         ensure!(!self.api_versions.contains(&String::new()), "`apiVersions` has an empty name");
+        for group in self.api_groups.iter().filter(|group| !matches!(group.as_str(), "" | "*")) {
+            let valid = quarterdeck_formats::is_subdomain(group)
+                && !matches!(group.as_str(), "core" | "v1");
+            ensure!(
+                valid,
+                r#"`{}` is not an API group; write one like apps, or "" for pods and services"#,
+                one_line(group, 100)
+            );
+        }
         for (index, resource) in self.resources.iter().enumerate() {
             let shown = one_line(resource, 100);
             let valid = |part| part == "*" || quarterdeck_formats::is_subdomain(part);
@@ -141,14 +150,10 @@ impl fmt::Display for Rule {
         let operations: Vec<_> =
             self.operations.iter().map(|it| format!("{it:?}").to_lowercase()).collect();
         let groups: Vec<_> =
-            self.api_groups.iter().map(|it| if it.is_empty() { "core" } else { it }).collect();
+            self.api_groups.iter().map(|it| if it.is_empty() { r#""""# } else { it }).collect();
         let (resources, versions) = (self.resources.join(", "), self.api_versions.join(","));
-        write!(
-            formatter,
-            "{} of {resources} in {}/{versions}",
-            operations.join(", "),
-            groups.join(",")
-        )
+        let prefix = if self.api_groups == [""] { String::new() } else { groups.join(",") + "/" };
+        write!(formatter, "{} of {resources} in {prefix}{versions}", operations.join(", "))
     }
 }
 

@@ -13,11 +13,19 @@ use serde::Deserialize;
 struct Settings {
     /// The greatest load that counts as idle.
     idle_load: f64,
+    #[serde(deserialize_with = "given")]
     protect: Option<Protect>,
 }
 
+/// `protect:` with nothing after it is a mistake, and must not pass for no protection.
+fn given<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> std::result::Result<Option<Protect>, D::Error> {
+    Protect::deserialize(deserializer).map(Some)
+}
+
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
+#[serde(deny_unknown_fields, rename_all = "camelCase", expecting = "{maxHold: 1h} or the like")]
 struct Protect {
     max_hold: Period,
     #[serde(default)]

@@ -107,3 +107,13 @@ fn a_preemption_is_vetoed_only_when_asked_and_for_a_pod_known_to_be_busy() {
         [true, false, false]
     );
 }
+
+#[test]
+fn protect_with_no_usable_maximum_is_refused() {
+    for protect in [json!(null), json!(true), json!({}), json!({"maxHold": "10M"})] {
+        assert!(
+            serde_json::from_value::<Settings>(json!({"protect": protect})).is_err(),
+            "{protect}"
+        );
+    }
+}

@@ -47,7 +47,18 @@ fn validate(settings: &Settings) -> Result<()> {
     if settings.resources.values().all(|&weight| weight == 0) {
         return Err("`resources` needs at least one weight above 0".into());
     }
-    Ok(())
+    let is_resource = |name: &str| {
+        ["cpu", "memory", "ephemeral-storage", "pods"].contains(&name)
+            || name.starts_with("hugepages-")
+            || name.contains('/')
+    };
+    match settings.resources.keys().chain([&settings.gpu]).find(|name| !is_resource(name)) {
+        Some(name) => {
+            Err(format!("`{name}` is not a resource; write one like cpu, memory or nvidia.com/gpu")
+                .into())
+        }
+        None => Ok(()),
+    }
 }
 
 fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {

@@ -79,6 +79,10 @@ fn preferences_count_by_their_weight_under_every_operator() {
 }
 
 #[test]
-fn weights_that_are_all_zero_are_refused() {
-    assert!(validate(&serde_json::from_value(json!({"resources": {"cpu": 0}})).unwrap()).is_err());
+fn weights_that_are_all_zero_or_for_no_resource_are_refused() {
+    for resources in [json!({"cpu": 0}), json!({"CPU": 1})] {
+        assert!(
+            validate(&serde_json::from_value(json!({"resources": resources})).unwrap()).is_err()
+        );
+    }
 }

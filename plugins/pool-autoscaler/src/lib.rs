@@ -44,43 +44,34 @@ fn validate(settings: &Settings) -> Result<()> {
 
 fn size(pool: &Pool, settings: &Settings) -> Result<Plan> {
     let (now, mut jobs) = (host::now(), packing::jobs(pool));
-    let staying: Vec<_> =
-        pool.nodes.iter().filter(|node| node.state != NodeState::Leaving).collect();
-    // A pod that is still pending beside a node with jobs is kept off it by more than room.
-    let open: Vec<_> = staying
-        .iter()
-        .copied()
-        .filter(|it| it.state == NodeState::Booting || it.idle_since.is_some())
-        .collect();
-    let mut bins = Bins::new(pool, open.iter().map(|node| &node.free[..]));
-    let has_queue = settings.sequential && !staying.is_empty() && !jobs.is_empty();
+    // The host has left out the pods that a ready node has room for, by the scheduler's own rules.
+    let booting = pool.nodes.iter().filter(|node| node.state == NodeState::Booting);
+    let mut bins = Bins::new(pool, booting.map(|node| &node.free[..]));
+    let is_at_work = |node: &Node| node.state != NodeState::Leaving && node.idle_since.is_none();
+    let has_queue = settings.sequential && pool.nodes.iter().any(is_at_work);
     jobs.retain(|job| !has_queue && !bins.place(job));
 
-    let mut deadlines = Vec::new();
-    if let Some(oldest) = jobs.iter().map(|job| job.created).min() {
-        let deadline = oldest.saturating_add(settings.max_wait.0);
-        if let Some(reason) = reason_to_start(&jobs, now >= deadline, settings) {
-            let most = if settings.sequential { 1 } else { pool.maximum };
-            return Ok(Plan {
-                add: packing::nodes_for(pool, &jobs, most),
-                remove: 0,
-                reason,
-                ask_again: None,
-            });
-        }
-        deadlines.push(deadline);
-    }
-    let unneeded = open.iter().enumerate().filter(|(at, _)| !has_queue && !bins.is_used(*at));
-    let expiry =
-        |(_, node): (usize, &&Node)| Some(node.idle_since?.saturating_add(settings.idle_time.0));
-    let (expired, later): (Vec<Instant>, _) =
-        unneeded.filter_map(expiry).partition(|&at| at <= now);
-    Ok(Plan {
+    let expiry = |node: &Node| Some(node.idle_since?.saturating_add(settings.idle_time.0));
+    let (expired, mut deadlines): (Vec<Instant>, _) =
+        pool.nodes.iter().filter_map(expiry).partition(|&at| at <= now);
+    let mut plan = Plan {
         add: 0,
         remove: expired.len() as u32,
         reason: format!("idle for {}", settings.idle_time),
-        ask_again: deadlines.into_iter().chain(later).min().map(|at| at - now),
-    })
+        ask_again: None,
+    };
+    // An idle node that none of the jobs can use goes first, as it may be all that the maximum allows.
+    if let Some(oldest) = jobs.iter().map(|job| job.created).min().filter(|_| expired.is_empty()) {
+        let deadline = oldest.saturating_add(settings.max_wait.0);
+        match reason_to_start(&jobs, now >= deadline, settings) {
+            Some(reason) => {
+                let most = if settings.sequential { 1 } else { pool.maximum };
+                (plan.add, plan.reason) = (packing::nodes_for(pool, &jobs, most), reason);
+            }
+            None => deadlines.push(deadline),
+        }
+    }
+    Ok(Plan { ask_again: deadlines.into_iter().min().map(|at| at - now), ..plan })
 }
 
 fn reason_to_start(jobs: &[Job], is_overdue: bool, settings: &Settings) -> Option<String> {

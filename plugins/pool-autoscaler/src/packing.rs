@@ -65,10 +65,6 @@ impl<'a> Bins<'a> {
         bins
     }
 
-    pub fn is_used(&self, bin: usize) -> bool {
-        self.used[bin]
-    }
-
     /// Returns whether there was room.
     pub fn place(&mut self, job: &Job) -> bool {
         if self.last.0 != job.needs {

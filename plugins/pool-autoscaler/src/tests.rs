@@ -41,14 +41,11 @@ fn plan(pool: &Pool, settings: &Value) -> (u32, u32, Option<u64>) {
 }
 
 #[test]
-fn jobs_are_packed_onto_booting_and_idle_nodes_before_any_is_added() {
+fn jobs_are_packed_onto_booting_nodes_before_any_is_added() {
     let (jobs, any) = ([3, 7, 4, 6, 5, 5], json!({}));
     assert_eq!(plan(&pool(&[], &jobs), &any).0, 3);
     assert_eq!(
-        plan(
-            &pool(&[node(NodeState::Booting, None), node(NodeState::Ready, Some(99))], &jobs),
-            &any
-        ),
+        plan(&pool(&[node(NodeState::Booting, None), node(NodeState::Booting, None)], &jobs), &any),
         (1, 0, None)
     );
     assert_eq!(plan(&pool(&[node(NodeState::Leaving, None)], &jobs), &any).0, 3);
@@ -91,4 +88,18 @@ fn a_claim_is_one_job_and_takes_a_whole_node() {
 fn nodes_go_once_they_have_been_idle_long_enough() {
     let nodes = [Some(10), Some(7), None].map(|idle| node(NodeState::Ready, idle));
     assert_eq!(plan(&pool(&nodes, &[]), &json!({})), (0, 1, Some(3)));
+}
+
+#[test]
+fn an_idle_node_that_no_pending_job_fits_is_replaced_and_not_kept_for_them() {
+    for settings in [json!({}), json!({"sequential": true})] {
+        assert_eq!(
+            plan(&pool(&[node(NodeState::Ready, Some(4))], &[10]), &settings),
+            (1, 0, Some(6))
+        );
+        assert_eq!(
+            plan(&pool(&[node(NodeState::Ready, Some(10))], &[10]), &settings),
+            (0, 1, None)
+        );
+    }
 }

@@ -21,8 +21,11 @@ impl Period {
 impl<'de> Deserialize<'de> for Period {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?;
-        let parsed =
-            humantime::parse_duration(&text).ok().and_then(|it| it.as_millis().try_into().ok());
+        // `10M` would be ten months.
+        let parsed = humantime::parse_duration(&text)
+            .ok()
+            .filter(|_| !text.contains('M'))
+            .and_then(|it| it.as_millis().try_into().ok());
         let mistake = || Error::custom(format!("`{text}` is not a duration; write one like 30m"));
         parsed.map(Self).ok_or_else(mistake)
     }

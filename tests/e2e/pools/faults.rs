@@ -95,3 +95,18 @@ async fn state_that_cannot_be_read_stops_the_pool_and_is_left_as_it_is() -> Resu
     assert_eq!((rig.cluster.admin.get(&saved).await?, rig.cloud.calls("list")), (later, vec![]));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_node_that_dies_under_an_evicted_job_is_given_back() -> Result<()> {
+    let mut rig = Rig::start("dead", &json!({"joinTimeout": "5s"}), EAGER, &[]).await?;
+    let pod = rig.cluster.admin.create(&job("job")).await?;
+    let node = objects::node(&crate::scheduling::until_bound(&rig.cluster, &pod).await);
+    rig.cluster.stop_kubelets().await;
+    let down = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    rig.cluster.admin.patch_subresource(&node, "status", &down).await?;
+    until_event(&rig.cluster, "NodeLost", objects::name(&node)).await;
+    rig.cluster.admin.delete(&pod).await?;
+    until_event(&rig.cluster, "NodeRemoved", objects::name(&node)).await;
+    assert!(!rig.cloud.machines().contains(objects::name(&node)));
+    Ok(())
+}

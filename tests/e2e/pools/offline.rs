@@ -32,11 +32,16 @@ fn eval(
 fn it_prints_and_plots_cost_against_waiting_for_each_batch_size() -> Result<()> {
     let (files, jobs) =
         (Scratch::new()?, "{joinTime: 25m, jobs: [{at: 0h, runs: 30m}, {at: 4h, runs: 30m}]}");
-    let ran = eval(&files, |it| it, &["--vary", "batchSize=1,2,3", "--svg", "plot.svg"], jobs)?;
+    let ran = eval(
+        &files,
+        |it| it.replace("maximum: 2", "maximum: 2\n    joinTimeout: 1h"),
+        &["--vary", "batchSize=1,2,3", "--svg", "plot.svg"],
+        jobs,
+    )?;
     let expected = "\
-stdin with batchSize=1: 2.0 node-hours (1.0 busy) on 2 nodes; jobs wait 0.4 h on average, 0.4 h at most
-stdin with batchSize=2: 1.5 node-hours (1.0 busy) on 1 nodes; jobs wait 2.7 h on average, 4.4 h at most
-stdin with batchSize=3: 1.5 node-hours (1.0 busy) on 1 nodes; jobs wait 10.7 h on average, 12.4 h at most
+stdin with batchSize=1: 2.0 node-hours (1.0 busy) on 2 node(s); jobs wait 0.4 h on average, 0.4 h at most
+stdin with batchSize=2: 1.5 node-hours (1.0 busy) on 1 node(s); jobs wait 2.7 h on average, 4.4 h at most
+stdin with batchSize=3: 1.5 node-hours (1.0 busy) on 1 node(s); jobs wait 10.7 h on average, 12.4 h at most
 ";
     assert_eq!(ran.stdout, expected, "{}", ran.stderr);
     assert!(std::fs::read_to_string(files.path().join("plot.svg"))?.contains("batchSize=3"));

@@ -186,6 +186,12 @@ async fn someone_elses_lock_is_respected_and_its_own_is_removed_after_a_kill_in_
         fs::File::open(&lock).is_ok_and(|file| file.try_lock().is_ok())
     })
     .await;
+    // It lived to save the machine, although nobody was reading what it printed.
+    let saved: Value = serde_json::from_str(&rig.backend.lock().unwrap().state)?;
+    assert!(
+        saved["resources"].as_array().unwrap().iter().any(|it| it["name"] == "slow"),
+        "{saved}"
+    );
     rig.backend.lock().unwrap().ignores_unlock = false;
     rig.module.write("go", "")?;
     rig.daemon.restart().await?;

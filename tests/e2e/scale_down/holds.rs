@@ -10,9 +10,10 @@ const PROTECT: &str = "settings: {protect: {maxHold: 1h}}";
 
 async fn hold_on(workload: &Workload) -> Result<Option<Value>> {
     let sets = workload.sets().await?;
-    let text =
-        sets.iter().find_map(|set| set["metadata"]["annotations"]["quarterdeck.dev/hold"].as_str());
-    Ok(text.map(serde_json::from_str).transpose()?)
+    Ok(sets
+        .iter()
+        .find_map(|set| set["metadata"]["labels"].get("quarterdeck.dev/held-since"))
+        .cloned())
 }
 
 async fn until_released(workload: &Workload) {
@@ -73,6 +74,13 @@ async fn a_hold_lets_a_scale_up_by_can_be_withdrawn_and_runs_out() -> Result<()>
     cluster.admin.patch(&web.deployment, &rollout).await?;
     until_event(&cluster, &web, "ScaleDownHeld", "of 8 pods is held").await;
     until_event(&cluster, &web, "ScaleDownHeld", "a rollout cannot finish").await;
+
+    // Undoing it copies the ReplicaSet's annotations to the Deployment, and must copy no hold.
+    cluster.admin.kubectl(&["rollout", "undo", "deployment/web"]).await?;
+    until_released(&web).await;
+    assert!(!cluster.admin.get(&web.deployment).await?.to_string().contains("quarterdeck.dev/h"));
+    cluster.admin.patch(&web.deployment, &rollout).await?;
+    eventually("it is held again", async || hold_on(&web).await).await;
 
     daemon.plugins.configure(PLUGIN, "settings: {protect: {maxHold: 2s}}")?;
     until_event(&cluster, &web, "VictimsPicked", "the hold ran out").await;

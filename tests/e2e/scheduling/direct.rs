@@ -162,3 +162,28 @@ async fn a_failed_bind_gives_its_room_back_and_is_tried_again() -> Result<()> {
     assert_eq!(until_bound(&cluster, &unlucky).await, "b");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_refused_pod_of_higher_priority_gets_new_room_before_a_backlog_does() -> Result<()> {
+    let mut cluster = ControlPlane::start().await?;
+    cluster.start_kubelets().await?;
+    cluster.admin.create_all([objects::node("a"), objects::priority_class(9)]).await?;
+    let _daemon = Daemon::on(&cluster).start().await?;
+    let in_the_way = objects::merged(
+        pod("in-the-way", DIRECT, 4),
+        &json!({"metadata": {"labels": {"app": "db"}}}),
+    );
+    until_bound(&cluster, &cluster.admin.create(&in_the_way).await?).await;
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "db"}}});
+    let apart =
+        json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let high =
+        with_spec(pod("high", DIRECT, 4), json!({"priorityClassName": "p9", "affinity": apart}));
+    until_told(&cluster, &cluster.admin.create(&high).await?, "affinity").await;
+    until_told(&cluster, &cluster.admin.create(&pod("low", DIRECT, 8)).await?, "Insufficient cpu")
+        .await;
+
+    cluster.admin.delete(&in_the_way).await?;
+    assert_eq!(until_bound(&cluster, &high).await, "a");
+    Ok(())
+}

@@ -25,10 +25,14 @@ pub(super) async fn run(host: Arc<Host>, client: Client, config: Publish) {
     let (disclosure, title) =
         (Disclosure { nodes, labels, taints }, format!("{}/{}", config.namespace, config.name));
     let config_maps = Api::<ConfigMap>::namespaced(client, &config.namespace);
-    host.model.wait_for(Snapshot::is_synced).await;
     let (mut cluster, mut last, mut problem) = (host.model.subscribe(), None::<Report>, None);
     let (mut heartbeat, mut follow_up) = (Instant::now(), None);
     loop {
+        // Old room must not go out under a new time, nor a watch's brief try count as its return.
+        while !host.model.snapshot().is_current() {
+            host.model.wait_for(Snapshot::is_current).await;
+            sleep(config.interval()).await;
+        }
         // The time is read first, so that the snapshot has all that came before it.
         let (written, started) = (now(), Instant::now());
         let snapshot = cluster.borrow_and_update().clone();

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use quarterdeck_cluster::{Feed, Key};
 use quarterdeck_formats::manifest::{self, Manifest};
+use quarterdeck_formats::text::one_line;
 use quarterdeck_runtime::{Interface, Slot};
 use serde::Serialize;
 
@@ -59,8 +61,10 @@ pub struct Args {
 pub async fn run(command: Command) -> Result<Exit> {
     match command {
         Command::Admission(args) => {
-            let admission = Admission::new(args.host(Interface::Admission).await?);
+            let host = args.host(Interface::Admission).await?;
+            let admission = Admission::new(host.clone());
             args.for_each_input(async |manifest| {
+                note_namespace(&host, &manifest)?;
                 let report = admission::offline::evaluate(&admission, manifest).await?;
                 Ok(Some((report.allowed, report)))
             })
@@ -99,6 +103,33 @@ pub async fn run(command: Command) -> Result<Exit> {
     }
 }
 
+/// A Namespace in the input counts for what follows it. One that is nowhere has no labels, which
+/// would quietly take a plugin with a `namespaceSelector` out of play.
+fn note_namespace(host: &Host, manifest: &Manifest) -> Result<()> {
+    if let Some(name) = manifest.metadata("name").filter(|_| manifest.kind == "Namespace") {
+        let noted = host.model.simulate(
+            &Feed::Namespaces,
+            Key::new(None, name),
+            Some(&manifest.object.to_string()),
+        );
+        return noted.with_context(|| format!("{}: reading the Namespace", manifest.source));
+    }
+    let plugins = host.plugins();
+    let selects = plugins
+        .deciding(Interface::Admission)
+        .iter()
+        .any(|it| !it.config().matching.namespace_selector.is_empty());
+    if let Some(name) =
+        manifest.namespace().filter(|it| selects && !host.model.snapshot().has_namespace(it))
+    {
+        let (source, name) = (&manifest.source, one_line(name, 100));
+        eprintln!(
+            "warning: {source}: the labels of the namespace {name} are unknown; give it with --objects"
+        );
+    }
+    Ok(())
+}
+
 impl Args {
     async fn host(&self, interface: Interface) -> Result<Arc<Host>> {
         let config = Config::read(self.config.as_deref())?;
@@ -111,7 +142,7 @@ impl Args {
         if plugins.deciding(interface).is_empty() {
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
         }
-        super::warn_of_strays(&plugins);
+        super::warn_of_strays(&plugins, &self.plugins);
         let host = Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace());
         capacity::prepare(&host, &config.capacity).await;
         Ok(host)

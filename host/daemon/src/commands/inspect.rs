@@ -49,7 +49,7 @@ pub fn inspect(InspectArgs { file, common }: &InspectArgs) -> Result<Exit> {
 pub fn check(CheckArgs { directory, common }: &CheckArgs) -> Result<Exit> {
     let config = Config::read(common.config.as_deref())?;
     let set = config.loader()?.load_directory(directory)?;
-    warn_of_strays(&set);
+    warn_of_strays(&set, directory);
     if set.slots.is_empty() {
         eprintln!("warning: {} has no plugins", directory.display());
     }

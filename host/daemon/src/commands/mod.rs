@@ -5,8 +5,9 @@ mod inspect;
 mod run;
 
 use std::fmt::Display;
+use std::fs;
 use std::io::{self, IsTerminal, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -115,7 +116,16 @@ fn saved_cluster(files: &[PathBuf]) -> Result<Arc<Model>> {
     Model::of_manifests(manifests.into_iter().flatten().collect())
 }
 
-fn warn_of_strays(plugins: &PluginSet) {
+fn warn_of_strays(plugins: &PluginSet, directory: &Path) {
+    for file in fs::read_dir(directory).into_iter().flatten().flatten() {
+        let name = file.file_name().to_string_lossy().into_owned();
+        for plugin in plugins.slots.keys() {
+            let ending = name.strip_prefix(&format!("{plugin}.")).unwrap_or_default();
+            if ["json", "yaml.txt", "yml.txt", "YAML", "YML", "Yaml"].contains(&ending) {
+                eprintln!("warning: {plugin}.{ending} is ignored; settings go in {plugin}.yaml");
+            }
+        }
+    }
     for file in &plugins.strays {
         eprintln!("warning: {file} has no .wasm beside it, and is ignored");
     }

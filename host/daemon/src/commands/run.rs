@@ -104,7 +104,7 @@ pub async fn run(args: Args) -> Result<Exit> {
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
 
         let events = Events::start(host.clone(), client.clone());
-        pools::start(&host, config.pools, &client, &events, &shutdown);
+        pools::start(&host, config.pools.clone(), &client, &events, &shutdown);
         capacity::start(&host, config.capacity, &client, &events);
         cluster = Some(extender::Cluster {
             binder: Binder::new(host.clone(), client.clone(), events.clone()),
@@ -130,6 +130,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     if let Some(last_bindings) = scheduler {
         let _ = tokio::time::timeout(BIND_DRAIN, last_bindings).await;
     }
+    pools::finish(&config.pools).await;
     tracing::info!("stopped");
     Ok(Exit::Success)
 }

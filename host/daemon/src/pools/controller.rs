@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::claims::{self, Claim};
-use super::driver::{self, Order, Outcome};
+use super::driver::{self, Lock, Order, Outcome};
 use super::lifecycle::{News, normal, warning};
 use super::sizing::{self, Survey};
 use super::state::{Phase, Run, Setbacks, State, Store};
@@ -28,6 +28,7 @@ const TICK: Duration = Duration::from_millis(500);
 const LOOK_SHARE: u32 = 5;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(2);
+const MAX_OPEN_RUNS: usize = 16;
 const RETRY_AFTER_FAILURE_MS: u64 = 5000;
 
 pub(super) struct Controller {
@@ -274,33 +275,45 @@ impl Controller {
         let is_drained = |name: &str| {
             self.tainted.get(name).is_some_and(|at| at.elapsed() >= self.pool().drain_wait())
         };
+        // During a rolling update, the daemon that this one replaces may still be at work.
+        let host = driver::host_name();
+        if state.open_runs.iter().any(|run| run.host != host && now <= run.last_possible()) {
+            return Ok(());
+        }
         // A run without it would have to make it again, or destroy it unchecked.
         if state.machines.iter().any(|(name, it)| it.phase == Phase::Deleting && !is_drained(name))
         {
             return Ok(());
         }
         for (name, machine) in &mut state.machines {
-            let exists = snapshot.nodes().find(&machine.node).is_some();
+            let table = snapshot.nodes();
+            let node = table.find(&machine.node).and_then(|at| table.row(at)?.node.as_deref());
             if is_drained(name) {
                 // Pods that name a node which has gone are only waiting to be collected.
-                if exists && nodes::has_jobs_now(&self.client, &machine.node).await? {
+                if let Some(node) = node
+                    && nodes::has_jobs_now(&self.client, &machine.node, node.ready).await?
+                {
                     news.push(machine.back_out(now));
                 } else if machine.phase != Phase::Deleting {
                     machine.enter(Phase::Deleting, now);
                 }
             }
-            order.include(name, machine, exists);
+            if !std::mem::replace(&mut machine.ordered, true) {
+                machine.since = now;
+            }
+            order.include(name, machine);
         }
         if order.has_work() {
-            order.interrupted = state.open_run.clone();
-            state.open_run.get_or_insert_with(|| Run { host: driver::host_name(), since: now });
+            order.interrupted = state.open_runs.clone();
+            state.open_runs.drain(..state.open_runs.len().saturating_sub(MAX_OPEN_RUNS));
+            state.open_runs.push(Run { host, since: now, alive: now });
         }
         store.save(&state).await?;
         news.into_iter().for_each(|news| self.announce(store.subject(), news));
         if order.has_work() {
-            let pool = self.pool().clone();
+            let (pool, model) = (self.pool().clone(), self.host.model.clone());
             self.driver.spawn(async move {
-                let outcome = driver::run(&pool, &order).await;
+                let outcome = driver::run(&pool, &order, &model).await;
                 (order, outcome)
             });
         }
@@ -308,25 +321,36 @@ impl Controller {
     }
 
     async fn take_outcome(&self, state: &mut State, now: u64) -> Result<Vec<News>> {
-        let (Some((order, outcome)), pool) = (&self.finished, self.pool()) else {
+        let pool = self.pool();
+        let Some((order, outcome)) = &self.finished else {
+            let running = state.open_runs.last_mut().filter(|_| !self.driver.is_empty());
+            running
+                .filter(|it| now >= it.alive + Run::HEARTBEAT_MS)
+                .into_iter()
+                .for_each(|it| it.alive = now);
             return Ok(Vec::new());
         };
-        state.open_run.take_if(|_| !outcome.may_hold_lock);
-        self.host.metrics.pools.driver_ran(&pool.name, outcome.result.is_ok());
-        if let Err(error) = &outcome.result {
-            let wait = state.runs.note(pool, now);
-            return Ok(vec![warning("DriverFailed", format!("Trying again in {wait}: {error:#}"))]);
+        match outcome.lock {
+            Lock::Free => state.open_runs.clear(),
+            Lock::Untouched => state.open_runs.clone_from(&order.interrupted),
+            Lock::MayBeHeld => {}
         }
-        state.runs = Setbacks::default();
-        state
-            .machines
-            .iter_mut()
-            .filter(|(name, _)| order.make.contains(*name))
-            .for_each(|(_, it)| it.made = true);
         let mut news = Vec::new();
-        for machine in order.destroy.iter().filter_map(|name| state.machines.remove(name)) {
-            nodes::delete(&self.client, &machine.node).await?;
-            news.push(normal("NodeRemoved", format!("{} is destroyed", machine.node)));
+        for name in &outcome.done {
+            if order.make.contains(name) {
+                state.machines.entry(name.clone()).and_modify(|machine| machine.made = true);
+            } else if let Some(machine) = state.machines.remove(name) {
+                nodes::delete(&self.client, &machine.node).await?;
+                news.push(normal("NodeRemoved", format!("{} is destroyed", machine.node)));
+            }
+        }
+        self.host.metrics.pools.driver_ran(&pool.name, outcome.error.is_none());
+        match &outcome.error {
+            None => state.runs = Setbacks::default(),
+            Some(error) => {
+                let wait = state.runs.note(pool, now);
+                news.push(warning("DriverFailed", format!("Trying again in {wait}: {error:#}")));
+            }
         }
         Ok(news)
     }

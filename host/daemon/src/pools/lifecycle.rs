@@ -6,8 +6,10 @@ use std::hash::{BuildHasher, RandomState};
 use quarterdeck_cluster::{Node, Snapshot};
 
 use super::claims::Claim;
-use super::state::{Machine, Phase, Setbacks, State};
+use super::state::{Machine, Observed, Phase, Setbacks, State};
 use super::{Pool, nodes};
+
+const OBSERVED_FOR_MS: u64 = 12 * 3_600_000;
 
 /// Something that people should hear of, once the state that has it is saved.
 pub(super) struct News {
@@ -46,7 +48,7 @@ impl State {
         claims: &[Claim],
         now: u64,
     ) -> Vec<News> {
-        let (table, mut news, mut joined) = (snapshot.nodes(), Vec::new(), None);
+        let (table, mut news) = (snapshot.nodes(), Vec::new());
         let claims: Vec<_> =
             claims.iter().filter(|claim| claim.is_live(now)).map(|it| &*it.subject.uid).collect();
         for machine in self.machines.values_mut() {
@@ -54,14 +56,15 @@ impl State {
             let node = row.and_then(|row| row.node.as_deref());
             let (name, has_jobs) =
                 (machine.node.clone(), row.is_some_and(|row| nodes::jobs(row).next().is_some()));
-            let is_late = now >= machine.since + millis(pool.join_timeout());
+            let is_claimed = machine.claim.is_some() && node.is_some_and(|node| node.ready);
             match machine.phase {
                 Phase::Booting if node.is_some_and(|node| nodes::has_joined(pool, node)) => {
                     machine.enter(Phase::Ready, now);
-                    (self.joins, joined) = (Setbacks::default(), node);
+                    self.joins = Setbacks::default();
+                    news.extend(node.and_then(|node| shortfall(pool, node)));
                     news.push(normal("NodeJoined", format!("{name} is ready")));
                 }
-                Phase::Booting if is_late && !has_jobs => {
+                Phase::Booting if machine.is_late(pool, now) && !has_jobs && !is_claimed => {
                     machine.enter(Phase::Leaving, now);
                     let wait = self.joins.note(pool, now);
                     let text = format!(
@@ -84,7 +87,7 @@ impl State {
             let is_idle = machine.phase == Phase::Ready && !has_jobs && machine.claim.is_none();
             machine.idle_since = is_idle.then(|| machine.idle_since.unwrap_or(now));
         }
-        news.extend(joined.and_then(|node| self.note_size(pool, node)));
+        self.note_room(pool, snapshot, now);
         self.grant(&claims);
         news
     }
@@ -99,28 +102,23 @@ impl State {
         }
     }
 
-    fn note_size(&mut self, pool: &Pool, node: &Node) -> Option<News> {
-        let promised = template_size(pool);
-        let real: BTreeMap<_, _> =
-            promised.keys().map(|name| (name.clone(), node.allocatable.get(name))).collect();
-        let short =
-            Vec::from_iter(promised.keys().filter(|name| real[*name] < promised[*name]).cloned());
-        let observed = (!short.is_empty()).then_some([promised, real]);
-        let is_news = observed.is_some() && observed != self.observed;
-        self.observed = observed;
-        let text = format!(
-            "Nodes have less {} than the template says, so their real size is used",
-            short.join(" and ")
-        );
-        is_news.then(|| warning("TemplateTooLarge", text))
-    }
-
-    /// What a real node offered, if that was less than the template as it now is.
-    pub fn real_size(&self, pool: &Pool) -> Option<&BTreeMap<String, i64>> {
-        self.observed
-            .as_ref()
-            .filter(|[promised, _]| *promised == template_size(pool))
-            .map(|[_, real]| real)
+    fn note_room(&mut self, pool: &Pool, snapshot: &Snapshot, now: u64) {
+        let (table, template) = (snapshot.nodes(), template_size(pool));
+        let ready = self.machines.values().filter(|machine| machine.phase == Phase::Ready);
+        let rows =
+            Vec::from_iter(ready.filter_map(|machine| table.row(table.find(&machine.node)?)));
+        let largest = |name: &String| {
+            Some((name.clone(), rows.iter().map(|row| row.room_when_empty(name)).max()?))
+        };
+        self.observed.take_if(|it| it.template != template || it.until <= now);
+        if let Some(room) = template.keys().map(largest).collect::<Option<BTreeMap<_, _>>>()
+            && self
+                .observed
+                .as_ref()
+                .is_none_or(|it| it.room != room || it.until < now + OBSERVED_FOR_MS / 2)
+        {
+            self.observed = Some(Observed { template, room, until: now + OBSERVED_FOR_MS });
+        }
     }
 
     /// Returns the names of the new nodes.
@@ -155,12 +153,24 @@ impl State {
 }
 
 impl Machine {
+    pub fn is_late(&self, pool: &Pool, now: u64) -> bool {
+        self.ordered && now >= self.since + millis(pool.join_timeout())
+    }
+
     /// A machine that the driver has begun to destroy has to be made whole again.
     pub fn back_out(&mut self, now: u64) -> News {
         self.made &= self.phase != Phase::Deleting;
         self.enter(Phase::Booting, now);
         normal("NodeKept", format!("{} stays, since a pod arrived on it", self.node))
     }
+}
+
+fn shortfall(pool: &Pool, node: &Node) -> Option<News> {
+    let promised = pool.resources();
+    let short = promised.iter().filter(|(name, amount)| node.allocatable.get(name) < *amount);
+    let short = Vec::from_iter(short.map(|(name, _)| name)).join(" and ");
+    let text = format!("A node has less {short} than the template says, so the real size is used");
+    (!short.is_empty()).then(|| warning("TemplateTooLarge", text))
 }
 
 fn template_size(pool: &Pool) -> BTreeMap<String, i64> {

@@ -53,3 +53,8 @@ pub(crate) fn start(
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(run));
     }
 }
+
+/// After `shutdown`, waits for the drivers that it interrupted.
+pub(crate) async fn finish(pools: &[Pool]) {
+    futures::future::join_all(pools.iter().map(driver::until_ended)).await;
+}

@@ -18,7 +18,13 @@ fn leaving() -> Taint {
 
 /// The pods that make a node worth keeping.
 pub(super) fn jobs(row: &Row) -> impl Iterator<Item = &Pod> {
-    row.pods.iter().map(|pod| &**pod).filter(|pod| !pod.comes_with_node)
+    let is_up = row.node.as_ref().is_some_and(|node| node.ready);
+    row.pods.iter().map(|pod| &**pod).filter(move |pod| is_job(pod, is_up))
+}
+
+/// With no kubelet to finish it, a pod that was evicted from a dead node stays for ever.
+fn is_job(pod: &Pod, node_is_up: bool) -> bool {
+    !pod.finished && !pod.comes_with_node && (node_is_up || !pod.terminating)
 }
 
 /// Whether a node can run the pods that it was made for. A device can show minutes after the node
@@ -75,17 +81,14 @@ pub(super) async fn shape(
 }
 
 /// Asks the API server itself, since the watch may lag.
-pub(super) async fn has_jobs_now(client: &Client, name: &str) -> Result<bool> {
+pub(super) async fn has_jobs_now(client: &Client, name: &str, is_up: bool) -> Result<bool> {
     let pods = Api::<k8s_openapi::api::core::v1::Pod>::all(client.clone());
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
     let pods = answered(pods.list(&on_node))
         .await
         .with_context(|| format!("listing the pods on {name}"))?;
-    let is_job = |json: Value| {
-        Pod::parse(Key::default(), &json.to_string())
-            .map_or(true, |pod| !pod.finished && !pod.comes_with_node)
-    };
-    Ok(pods.iter().any(|pod| is_job(json!(pod))))
+    let mut pods = pods.iter().map(|pod| Pod::parse(Key::default(), &json!(pod).to_string()));
+    Ok(pods.any(|pod| pod.map_or(true, |pod| is_job(&pod, is_up))))
 }
 
 pub(super) async fn delete(client: &Client, name: &str) -> Result<()> {

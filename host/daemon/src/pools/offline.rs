@@ -143,7 +143,7 @@ impl fmt::Display for Report {
             .fold(self.source.clone(), |source, it| format!("{source} with {it}"));
         write!(
             formatter,
-            "{}: {node_hours:.1} node-hours ({busy_hours:.1} busy) on {nodes_started} nodes; \
+            "{}: {node_hours:.1} node-hours ({busy_hours:.1} busy) on {nodes_started} node(s); \
              jobs wait {mean_wait_hours:.1} h on average, {longest_wait_hours:.1} h at most",
             one_line(&title, 2000)
         )?;

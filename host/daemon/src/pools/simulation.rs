@@ -90,6 +90,10 @@ impl Scenario {
         let daemons = super::template::daemon_pods(snapshot).map_err(anyhow::Error::msg)?;
         let Prospect { labels, room, .. } = Prospect::new(pool, None, snapshot, &daemons);
         let join_time = millis(self.join_time.unwrap_or(Duration::from_secs(600)).min(YEAR));
+        ensure!(
+            join_time < millis(pool.join_timeout()),
+            "`joinTime` is not below the pool's `joinTimeout`, so no node would ever join"
+        );
         let (waiting, nodes, waits, totals) = Default::default();
         let mut world =
             World { now: 0, future: self.jobs(&room)?, room, waiting, nodes, waits, totals };
@@ -120,10 +124,9 @@ impl Scenario {
             let requests: Resources = jobs.requests.clone().map_or_else(whole, Into::into);
             let count = jobs.count.unwrap_or(1) as usize;
             ensure!(all.len() + count <= MAX_JOBS, "there are more than {MAX_JOBS} jobs");
-            ensure!(
-                requests.iter().all(|(name, it)| it <= room.get(name)),
-                "jobs[{at}] does not fit the pool's template"
-            );
+            if let Some((name, _)) = requests.iter().find(|(name, it)| *it > room.get(name)) {
+                anyhow::bail!("jobs[{at}] does not fit: the pool's template has too little {name}");
+            }
             let times = [jobs.at, jobs.runs].map(Option::unwrap_or_default);
             ensure!(
                 times.iter().all(|time| *time <= YEAR),
@@ -241,7 +244,8 @@ impl World {
 
     fn finish(self) -> Totals {
         Totals {
-            mean_wait_hours: self.waits.iter().sum::<f64>() / self.waits.len().max(1) as f64,
+            mean_wait_hours: self.waits.iter().fold(0.0, |sum, wait| sum + wait)
+                / self.waits.len().max(1) as f64,
             longest_wait_hours: self.waits.iter().copied().fold(0.0, f64::max),
             never_ran: self.waiting.len(),
             ..self.totals

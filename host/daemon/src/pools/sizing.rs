@@ -47,7 +47,8 @@ pub(super) struct Survey<'a> {
 impl Survey<'_> {
     pub fn facts(&self) -> wit::Pool {
         let Self { pool, state, snapshot, .. } = *self;
-        let prospect = Prospect::new(pool, state.real_size(pool), snapshot, self.daemons);
+        let prospect =
+            Prospect::new(pool, state.observed.as_ref().map(|it| &it.room), snapshot, self.daemons);
         let (pending, is_awaited) = self.pending(&prospect);
         let is_idle = |since: &u64| !is_awaited || self.now >= since + SCHEDULER_PATIENCE_MS;
         let nodes = state.machines.values().map(|machine| {
@@ -55,6 +56,9 @@ impl Survey<'_> {
             let row = index.and_then(|index| snapshot.nodes().row(index));
             let (state, free) = match (machine.phase, index) {
                 (Phase::Ready, Some(index)) => (NodeState::Ready, template::free(snapshot, index)),
+                (Phase::Booting, _) if machine.is_late(pool, self.now) => {
+                    (NodeState::Booting, Default::default())
+                }
                 (Phase::Booting | Phase::Ready, _) => (NodeState::Booting, prospect.room.clone()),
                 (Phase::Leaving | Phase::Deleting, _) => (NodeState::Leaving, Default::default()),
             };

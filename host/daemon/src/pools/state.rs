@@ -26,10 +26,19 @@ pub(super) struct State {
     pub runs: Setbacks,
     /// Machines that never joined.
     pub joins: Setbacks,
-    /// A run that began and is not known to have left its backend unlocked.
-    pub open_run: Option<Run>,
-    /// The template's resources, and what a real node of that template offered.
-    pub observed: Option<[BTreeMap<String, i64>; 2]>,
+    /// Runs that began, and are not known to have left their backend unlocked.
+    pub open_runs: Vec<Run>,
+    pub observed: Option<Observed>,
+}
+
+/// The room that real nodes had beside the pods that come with them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Observed {
+    /// The template's resources at the time.
+    pub template: BTreeMap<String, i64>,
+    pub room: BTreeMap<String, i64>,
+    /// After this the template gets another chance, in case the machine was a bad one.
+    pub until: u64,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -39,6 +48,8 @@ pub(super) struct Machine {
     pub phase: Phase,
     /// When it entered the phase.
     pub since: u64,
+    /// Whether a run of the driver has been asked for it. Its time to join starts then.
+    pub ordered: bool,
     /// Whether a run of the driver has made it, and ended well.
     pub made: bool,
     pub idle_since: Option<u64>,
@@ -68,11 +79,31 @@ pub(super) struct Setbacks {
 pub(super) struct Run {
     pub host: String,
     pub since: u64,
+    /// The last heartbeat.
+    pub alive: u64,
+}
+
+impl Run {
+    pub const HEARTBEAT_MS: u64 = 5000;
+
+    /// The latest time at which it can have been running: its last heartbeat, two that were missed,
+    /// and the time that its program is given to end.
+    pub fn last_possible(&self) -> u64 {
+        self.alive + 3 * Self::HEARTBEAT_MS
+    }
 }
 
 impl Machine {
     pub fn new(node: String, now: u64) -> Self {
-        Self { node, phase: Phase::Booting, since: now, made: false, idle_since: None, claim: None }
+        Self {
+            node,
+            phase: Phase::Booting,
+            since: now,
+            ordered: false,
+            made: false,
+            idle_since: None,
+            claim: None,
+        }
     }
 
     pub fn enter(&mut self, phase: Phase, now: u64) {
@@ -172,7 +203,7 @@ mod tests {
     use super::*;
 
     /// State of this version must stay readable.
-    const VERSION_1: &str = r#"{"version":1,"machines":{"a-1":{"node":"n","phase":"leaving","since":5,"made":true,"idleSince":null,"claim":"u"}},"runs":{"inARow":1,"retryAt":9},"joins":{"inARow":0,"retryAt":0},"openRun":{"host":"h","since":3},"observed":[{"cpu":2},{"cpu":1}]}"#;
+    const VERSION_1: &str = r#"{"version":1,"machines":{"a-1":{"node":"n","phase":"leaving","since":5,"ordered":true,"made":true,"idleSince":null,"claim":"u"}},"runs":{"inARow":1,"retryAt":9},"joins":{"inARow":0,"retryAt":0},"openRuns":[{"host":"h","since":3,"alive":4}],"observed":{"template":{"cpu":2},"room":{"cpu":1},"until":8}}"#;
 
     #[test]
     fn stored_state_reads_whole_and_a_later_version_is_refused() {

@@ -50,7 +50,7 @@ pub(super) struct Prospect {
 }
 
 impl Prospect {
-    /// It is no larger than a real node of the pool was `observed` to be. Otherwise a pod that fits
+    /// It has no more room than real nodes of the pool were `observed` to have. Otherwise a pod that fits
     /// only on paper would start one node after another.
     pub fn new(
         pool: &Pool,
@@ -61,15 +61,21 @@ impl Prospect {
         let name = format!("new/{}", pool.name);
         let usual = [("kubernetes.io/os", "linux"), ("kubernetes.io/hostname", name.as_str())];
         let labels: Labels = usual.into_iter().chain(pool.labels().iter()).collect();
-        let real =
-            |resource: &str| observed.and_then(|it| it.get(resource)).copied().unwrap_or(i64::MAX);
-        let allocatable: Resources =
-            pool.resources().iter().map(|(name, it)| (name, it.min(real(name)))).collect();
-        let taints = pool.template.taints.clone().into();
-        let node =
-            Node { labels: labels.clone(), allocatable, taints, cordoned: false, ready: true };
-        let (snapshot, node) = cluster.with_node(&name, node, daemons);
-        Self { room: free(&snapshot, node), snapshot, node, labels }
+        let with = |allocatable| {
+            let (labels, taints) = (labels.clone(), pool.template.taints.clone().into());
+            let node =
+                Node { labels: labels.clone(), allocatable, taints, cordoned: false, ready: true };
+            let (snapshot, node) = cluster.with_node(&name, node, daemons);
+            Self { room: free(&snapshot, node), snapshot, node, labels }
+        };
+        let on_paper = with(pool.resources());
+        let excess = |resource: &str| {
+            let real = observed.and_then(|room| room.get(resource));
+            real.map_or(0, |real| (on_paper.room.get(resource) - real).max(0))
+        };
+        let real: Resources =
+            pool.resources().iter().map(|(name, it)| (name, it - excess(name))).collect();
+        if real == pool.resources() { on_paper } else { with(real) }
     }
 
     pub fn fitting(&self) -> Fitting<'_> {

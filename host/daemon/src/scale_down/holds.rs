@@ -13,8 +13,7 @@ use kube::api::ListParams;
 use kube::{Api, ResourceExt};
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_runtime::Interface;
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::ScaleDown;
 use super::decision::Verdict;
@@ -22,40 +21,71 @@ use super::workload::Workload;
 use crate::api::{self, Target};
 use crate::now;
 
-/// The label finds the ReplicaSets, and the annotation holds the record.
+/// Holds the format's version, and each field has a label that starts the same. Annotations would
+/// not do: `kubectl rollout undo` copies those to the Deployment, which then writes them back for ever.
 const LABEL: &str = "quarterdeck.dev/held";
-const ANNOTATION: &str = "quarterdeck.dev/hold";
-
+const VERSION: &str = "1";
+const FIELDS: [&str; 7] = ["since", "until", "from", "to", "generation", "asked", "ended"];
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
 const RECHECK: Duration = Duration::from_secs(2);
 const SHORTEST_RECHECK: Duration = Duration::from_millis(200);
 /// For holds that another replica of the daemon made, and then left.
 const IDLE_RECHECK: Duration = Duration::from_secs(60);
-/// How long an ended hold is remembered for a caller that retries by itself, as the HPA does.
+/// How long a hold is remembered for a caller that retries by itself, as the HPA does.
 const MEMORY: Duration = Duration::from_secs(60);
 const CONCURRENCY: usize = 8;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) struct Hold {
-    /// The format's version.
-    v: u8,
     pub since: u64,
+    /// What the plugin said. It only matters while the plugin fails.
+    until: u64,
     from: u32,
     to: u32,
     /// The Deployment's, so that each change to it that has to wait is told so.
-    generation: Option<i64>,
+    generation: Option<u64>,
+    /// With no Deployment to say what is wanted, when the scale-down was last asked for.
+    asked: Option<u64>,
     /// When the plugins let go.
     ended: Option<u64>,
 }
 
 impl Hold {
-    /// The hold on a workload, unless its size has changed since.
+    /// The hold on a workload, unless its size has changed since or it has been forgotten.
     pub fn on(workload: &Workload) -> Option<Self> {
-        let text = workload.set.metadata.annotations.as_ref()?.get(ANNOTATION)?;
-        serde_json::from_str(text)
-            .ok()
-            .filter(|it: &Self| it.v == 1 && it.from == workload.replicas())
+        let labels = workload.set.labels();
+        labels.get(LABEL).filter(|version| *version == VERSION)?;
+        let [since, until, from, to, generation, asked, ended] =
+            FIELDS.map(|field| labels.get(&format!("{LABEL}-{field}"))?.parse::<u64>().ok());
+        let (from, to) = (from?.try_into().ok()?, to?.try_into().ok()?);
+        let is_forgotten = [asked, ended]
+            .into_iter()
+            .flatten()
+            .any(|at| now().abs_diff(at) > MEMORY.as_millis() as u64);
+        let hold = Self { since: since?, until: until?, from, to, generation, asked, ended };
+        (from == workload.replicas() && !is_forgotten).then_some(hold)
+    }
+
+    /// With no hold, each is null, which removes it.
+    fn labels(hold: Option<Self>) -> Value {
+        let values = hold.map_or([None; 7], |it| {
+            let (from, to) = (it.from.into(), it.to.into());
+            [
+                Some(it.since),
+                Some(it.until),
+                Some(from),
+                Some(to),
+                it.generation,
+                it.asked,
+                it.ended,
+            ]
+        });
+        let fields = FIELDS
+            .iter()
+            .zip(values)
+            .map(|(field, it)| (format!("{LABEL}-{field}"), it.map(|it| it.to_string())));
+        fields.chain([(LABEL.into(), hold.map(|_| VERSION.into()))]).collect()
     }
 }
 
@@ -72,19 +102,26 @@ fn is_withdrawn(workload: &Workload) -> bool {
 
 impl ScaleDown {
     /// Records that a scale-down is held. Returns whether that is news.
-    pub(super) async fn hold(&self, workload: &Workload, to: u32) -> kube::Result<bool> {
-        let earlier = Hold::on(workload);
+    pub(super) async fn hold(
+        &self,
+        workload: &Workload,
+        to: u32,
+        until: u64,
+    ) -> kube::Result<bool> {
+        let (earlier, deployment) = (Hold::on(workload), workload.deployment.as_ref());
         let hold = Hold {
-            v: 1,
-            since: earlier.as_ref().map_or_else(now, |earlier| earlier.since),
+            since: earlier.map_or_else(now, |earlier| earlier.since),
+            until,
             from: workload.replicas(),
             to,
-            generation: workload.deployment.as_ref().and_then(|it| it.metadata.generation),
+            generation: deployment.and_then(|it| it.metadata.generation?.try_into().ok()),
+            asked: deployment.is_none().then(now),
             ended: None,
         };
-        let is_news = earlier.as_ref() != Some(&hold);
-        if is_news {
-            self.store(workload, Some(&hold), None).await?;
+        let is_news = earlier.is_none_or(|it| Hold { until, asked: hold.asked, ..it } != hold);
+        // A write makes a Deployment ask again, so one for every request would never end.
+        if is_news || deployment.is_none() {
+            self.store(workload, Some(hold), None).await?;
             self.new_hold.notify_one();
         }
         Ok(is_news)
@@ -127,9 +164,7 @@ impl ScaleDown {
     }
 
     async fn review(&self, workload: &Workload) -> kube::Result<Duration> {
-        let is_forgotten = |ended: u64| now().abs_diff(ended) > MEMORY.as_millis() as u64;
-        let hold = Hold::on(workload)
-            .filter(|hold| !is_withdrawn(workload) && !hold.ended.is_some_and(is_forgotten));
+        let hold = Hold::on(workload).filter(|_| !is_withdrawn(workload));
         let update = match hold {
             None => None,
             Some(Hold { ended: Some(_), .. }) => return Ok(RECHECK),
@@ -138,25 +173,23 @@ impl ScaleDown {
                     let left = Duration::from_millis(until.saturating_sub(now()));
                     return Ok(left.clamp(SHORTEST_RECHECK, RECHECK));
                 }
+                // Waking the controller now would get the pods killed.
+                Verdict::Fail(_) if now() < hold.until => return Ok(RECHECK),
                 _ => Some(Hold { ended: Some(now()), ..hold }),
             },
         };
         // A request that was held in the meantime has the last word.
         let version = workload.set.metadata.resource_version.as_deref();
-        self.store(workload, update.as_ref(), version).await.map(|()| RECHECK)
+        self.store(workload, update, version).await.map(|()| RECHECK)
     }
 
     async fn store(
         &self,
         workload: &Workload,
-        hold: Option<&Hold>,
+        hold: Option<Hold>,
         version: Option<&str>,
     ) -> kube::Result<()> {
-        let mut metadata = json!({
-            "uid": workload.uid(),
-            "labels": {LABEL: hold.map(|_| "true")},
-            "annotations": {ANNOTATION: hold.map(|hold| json!(hold).to_string())},
-        });
+        let mut metadata = json!({"uid": workload.uid(), "labels": Hold::labels(hold)});
         if let Some(version) = version {
             metadata["resourceVersion"] = version.into();
         }

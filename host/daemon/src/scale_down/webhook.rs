@@ -28,6 +28,7 @@ pub(crate) const PATH: &str = "/scale-down";
 /// What the API server is told to wait.
 pub(crate) const TIMEOUT_SECONDS: u64 = 10;
 const BUDGET: Duration = Duration::from_secs(TIMEOUT_SECONDS - 1);
+const SETTLE_PATIENCE: Duration = Duration::from_secs(1);
 const MARK_BUDGET: Duration = Duration::from_secs(4);
 
 /// Keeps the API server from calling for anything else. A `Scale` to 0 has no `replicas`.
@@ -85,14 +86,23 @@ impl ScaleDown {
     async fn intercept(&self, request: &Request) -> Result<Option<String>> {
         let Some((workload, replicas)) = self.verify(request).await? else { return Ok(None) };
         self.host.model.wait_for(Snapshot::is_synced).await;
+        // The victims of a scale-down just before this one would otherwise be counted again.
+        let has_settled = |it: &Snapshot| workload.pods(it).len() <= workload.replicas() as usize;
+        if !workload
+            .plugins(&self.host, &self.host.plugins(), &self.host.model.snapshot())
+            .is_empty()
+        {
+            let _ =
+                tokio::time::timeout(SETTLE_PATIENCE, self.host.model.wait_for(has_settled)).await;
+        }
         let held_since = Hold::on(&workload).map(|hold| hold.since);
         let mut decision = self.decide(&workload, replicas, held_since).await;
-        if let Verdict::Hold { .. } = decision.verdict {
+        if let Verdict::Hold { until, .. } = decision.verdict {
             let mut text = decision.explain();
             if workload.deployment.is_some() {
                 text += ". Until the hold ends, a rollout cannot finish";
             }
-            match self.hold(&workload, replicas).await {
+            match self.hold(&workload, replicas, until).await {
                 Ok(is_news) => {
                     if is_news {
                         self.tell(&workload, "ScaleDownHeld", text.clone());

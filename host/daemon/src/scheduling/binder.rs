@@ -1,4 +1,4 @@
-//! Binds a pod to a node, and finds out for certain whether that worked.
+//! Binds a pod to a node, and finds out whether that worked.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,6 +12,7 @@ use crate::Host;
 use crate::api::{self, Target};
 use crate::events::Events;
 
+const REPEATS: usize = 2;
 const PAUSE_BETWEEN_READS: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
@@ -35,7 +36,14 @@ impl Binder {
             "target": {"kind": "Node", "name": node},
         });
         let precedence = self.events.take_precedence();
-        let posted = Target::pod(&pod.key).post(&self.client, "binding", &binding).await;
+        let target = Target::pod(&pod.key);
+        let mut posted = target.post(&self.client, "binding", &binding).await;
+        // One whose fate is unknown may still be on its way. A second either wins or meets it.
+        for _ in 0..REPEATS {
+            if posted.as_ref().is_err_and(|error| !api::is_refusal(error)) {
+                posted = target.post(&self.client, "binding", &binding).await;
+            }
+        }
         drop(precedence);
         let result = match posted {
             Err(error) if !self.took_effect(&error, pod, node).await => {

@@ -149,7 +149,8 @@ impl Candidates for Offer {
         let mut seen = HashSet::new();
         let distinct = pods.into_iter().filter(|pod| seen.insert(pod.demand()));
         let could_go = |pod: &&Arc<Pod>| {
-            Fit::ignoring_room(snapshot, pod).is_ok_and(|fit| fit.objection(node).is_none())
+            snapshot.could_ever_run_behind(node, pod)
+                && Fit::ignoring_room(snapshot, pod).is_ok_and(|fit| fit.objection(node).is_none())
         };
         distinct.filter(could_go).take(MAX_WAITING).map(|pod| facts::pod(pod)).collect()
     }

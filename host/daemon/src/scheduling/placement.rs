@@ -33,7 +33,10 @@ pub(super) fn feasible(snapshot: &Snapshot, pod: &Pod) -> Result<Feasible, Refus
     let mut message = summary(snapshot, feasible.ruled_out.iter().map(|(why, n)| (&**why, *n)));
     if !Fit::of_demand(snapshot, pod).feasible().nodes.is_empty() {
         // Affinity and spread can be met by a pod that has yet to be placed.
-        return Err(Refusal::Other(message, Causes { arrivals: true, ..Causes::default() }));
+        return Err(Refusal::Other(
+            message,
+            Causes { arrivals: pod.depends_on_neighbours(), ..Causes::default() },
+        ));
     }
     if preemption_would_help(snapshot, pod) {
         message += &format!(" This scheduler does no preemption; for that, {USE_THE_EXTENDER}.");

@@ -5,9 +5,11 @@ pub(crate) mod supervisor;
 mod tofu;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::fs::File;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use quarterdeck_cluster::Model;
 
 use self::process::Runner;
 use super::Pool;
@@ -23,26 +25,37 @@ pub(super) struct Order {
     pub make: BTreeSet<String>,
     pub destroy: BTreeSet<String>,
     pub keep: BTreeSet<String>,
-    /// Those of `make` that have no node yet, so that what there is of them may be replaced.
-    pub unborn: BTreeSet<String>,
-    /// An earlier run that may have left a lock.
-    pub interrupted: Option<Run>,
+    /// Earlier runs that may have left a lock.
+    pub interrupted: Vec<Run>,
 }
 
+#[derive(Default)]
 pub(super) struct Outcome {
-    pub result: Result<()>,
-    pub may_hold_lock: bool,
+    /// The machines that are now as the order says.
+    pub done: BTreeSet<String>,
+    pub error: Option<anyhow::Error>,
+    pub lock: Lock,
+}
+
+/// What a run found out about its backend's lock.
+#[derive(Default, Clone, Copy, PartialEq)]
+pub(super) enum Lock {
+    /// It never held it.
+    #[default]
+    Untouched,
+    /// It let go of it, so no earlier run has it either.
+    Free,
+    MayBeHeld,
 }
 
 impl Order {
-    pub fn include(&mut self, name: &str, machine: &Machine, has_node: bool) {
+    pub fn include(&mut self, name: &str, machine: &Machine) {
         let set = match (machine.phase, machine.made) {
             (Phase::Deleting, _) => &mut self.destroy,
             (_, true) => &mut self.keep,
             (_, false) => &mut self.make,
         };
         set.insert(name.into());
-        self.unborn.extend((self.make.contains(name) && !has_node).then(|| name.into()));
     }
 
     pub fn has_work(&self) -> bool {
@@ -54,38 +67,63 @@ pub(super) fn host_name() -> String {
     std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
 }
 
-pub(super) async fn run(pool: &Pool, order: &Order) -> Outcome {
-    let (limit, mut may_hold_lock) =
-        (pool.join_timeout().max(SHORTEST_TIMEOUT), order.interrupted.is_some());
+pub(super) async fn run(pool: &Pool, order: &Order, model: &Model) -> Outcome {
+    let (limit, mut outcome) = (pool.join_timeout().max(SHORTEST_TIMEOUT), Outcome::default());
+    let has_node = |machine: &str| model.snapshot().nodes().find(&pool.node_of(machine)).is_some();
     let run = async {
         match pool.driver()? {
-            Driver::Tofu(config) => tofu::run(&pool.name, config, order, &mut may_hold_lock).await,
-            Driver::Commands(config) => commands(&pool.name, config, order).await,
+            Driver::Tofu(config) => {
+                tofu::run(&pool.name, config, order, &has_node, &mut outcome.lock).await?;
+                outcome.done = &order.make | &order.destroy;
+                Ok(())
+            }
+            Driver::Commands(config) => {
+                outcome.lock = Lock::Free;
+                commands(&pool.name, config, order, &mut outcome.done).await
+            }
         }
     };
     let late = || anyhow!("the driver was stopped after {}", humantime::format_duration(limit));
-    let result = tokio::time::timeout(limit, run).await.unwrap_or_else(|_| Err(late()));
-    Outcome { may_hold_lock: may_hold_lock && result.is_err(), result }
+    let error = tokio::time::timeout(limit, run).await.unwrap_or_else(|_| Err(late())).err();
+    Outcome { error, ..outcome }
+}
+
+/// Waits until a program that was interrupted has ended. As the first process of a container, the
+/// daemon would otherwise take it along before it had saved.
+pub(super) async fn until_ended(pool: &Pool) {
+    let is_running =
+        || File::open(process::lock_file(&pool.name)).is_ok_and(|it| it.try_lock().is_err());
+    let deadline = Instant::now() + supervisor::GRACE;
+    while is_running() && Instant::now() < deadline {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
 }
 
 /// One machine's failure does not keep the others from being dealt with.
-async fn commands(pool: &str, config: &Commands, order: &Order) -> Result<()> {
+async fn commands(
+    pool: &str,
+    config: &Commands,
+    order: &Order,
+    done: &mut BTreeSet<String>,
+) -> Result<()> {
     let runner = Runner { pool, directory: None, env: &config.env };
     let listed =
         runner.capture(&config.list, "").await?.success().context("listing the machines")?;
-    let exists = |name: &&String| listed.split_whitespace().any(|it| it == *name);
-    let deletions =
-        order.destroy.iter().filter(exists).map(|name| ("deleting", &config.delete, name));
-    let creations = order
-        .make
-        .iter()
-        .filter(|name| !exists(name))
-        .map(|name| ("creating", &config.create, name));
     let mut result = Ok(());
-    for (step, command, name) in Vec::from_iter(deletions.chain(creations)) {
+    for name in order.destroy.iter().chain(&order.make) {
+        let (step, command) =
+            match (order.make.contains(name), listed.split_whitespace().any(|it| it == name)) {
+                (true, false) => ("creating", &config.create),
+                (false, true) => ("deleting", &config.delete),
+                _ => {
+                    done.insert(name.clone());
+                    continue;
+                }
+            };
         let command = Vec::from_iter(command.iter().map(|argument| argument.replace(NAME, name)));
-        let ran = runner.log(&command).await?.success();
-        result = result.and(ran.map(drop).with_context(|| format!("{step} {name}")));
+        let ran = runner.log(&command).await?.success().with_context(|| format!("{step} {name}"));
+        done.extend(ran.is_ok().then(|| name.clone()));
+        result = result.and(ran.map(drop));
     }
     result
 }

@@ -1,9 +1,8 @@
 //! Runs a driver's programs, with no shell, under the [`supervisor`](super::supervisor).
 
 use std::collections::{BTreeMap, VecDeque};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::text::one_line;
@@ -17,8 +16,6 @@ const MAX_CAPTURED: usize = 64 << 20;
 const MAX_LINE: u64 = 4096;
 /// The lines of standard error that are kept to explain a failure.
 const KEPT_LINES: usize = 60;
-/// For output that is still in the pipes. Something that the program left running may hold them open.
-const LINGER: Duration = Duration::from_secs(2);
 
 pub(super) struct Runner<'a> {
     pub pool: &'a str,
@@ -31,6 +28,11 @@ pub(super) struct Ran {
     pub status: Option<i32>,
     stdout: String,
     pub stderr: String,
+}
+
+/// The supervisor holds it while a program runs.
+pub(super) fn lock_file(pool: &str) -> PathBuf {
+    std::env::temp_dir().join(format!("quarterdeck-{}-pool-{pool}.lock", getuid().as_raw()))
 }
 
 impl Ran {
@@ -62,17 +64,12 @@ impl Runner<'_> {
 
     /// Dropping the future stops the program, as the daemon's death does.
     async fn run(&self, command: &[impl AsRef<str>], input: &str, captures: bool) -> Result<Ran> {
-        let lock = std::env::temp_dir().join(format!(
-            "quarterdeck-{}-pool-{}.lock",
-            getuid().as_raw(),
-            self.pool
-        ));
         // Unlike its path, this still works after the binary has been replaced.
         let mut supervisor = Command::new("/proc/self/exe");
         supervisor
             .arg0("quarterdeck")
             .args(["supervise", "--input", input, "--lock"])
-            .arg(lock)
+            .arg(lock_file(self.pool))
             .arg("--");
         supervisor.args(command.iter().map(AsRef::as_ref)).envs(self.env).process_group(0);
         if let Some(directory) = self.directory {
@@ -87,24 +84,15 @@ impl Runner<'_> {
             child.stdout.take().zip(child.stderr.take()).context("the driver has no pipes")?;
 
         let (mut captured, mut kept) = (Vec::new(), VecDeque::new());
-        let status = {
-            let read_stdout = async {
-                if captures {
-                    let _ = stdout.take(MAX_CAPTURED as u64 + 1).read_to_end(&mut captured).await;
-                } else {
-                    self.relay(stdout, &mut VecDeque::new()).await;
-                }
-            };
-            let mut read =
-                std::pin::pin!(futures::future::join(read_stdout, self.relay(stderr, &mut kept)));
-            tokio::select! {
-                _ = &mut read => child.wait().await?,
-                status = child.wait() => {
-                    let _ = tokio::time::timeout(LINGER, read).await;
-                    status?
-                }
+        let read_stdout = async {
+            if captures {
+                let _ = stdout.take(MAX_CAPTURED as u64 + 1).read_to_end(&mut captured).await;
+            } else {
+                self.relay(stdout, &mut VecDeque::new()).await;
             }
         };
+        tokio::join!(read_stdout, self.relay(stderr, &mut kept));
+        let status = child.wait().await?;
         if let Some(group) = group.filter(|_| status.code().is_none()) {
             // The supervisor itself was killed, and nobody else would end the program.
             let _ = kill_process_group(group, Signal::KILL);

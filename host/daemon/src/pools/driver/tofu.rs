@@ -7,8 +7,8 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::Order;
 use super::process::{Ran, Runner};
+use super::{Lock, Order};
 use crate::pools::config::{NAME, Tofu};
 use crate::pools::state::Run;
 
@@ -18,10 +18,8 @@ const CLOCK_SLACK_MS: u64 = 1000;
 struct Session<'a> {
     runner: Runner<'a>,
     program: &'a str,
-    /// A lock that this run's host took from then until `began` is the pool's own, and stale.
-    interrupted: Option<&'a Run>,
-    began: u64,
-    may_hold_lock: &'a mut bool,
+    interrupted: &'a [Run],
+    lock: &'a mut Lock,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,14 +44,14 @@ pub(super) async fn run(
     pool: &str,
     config: &Tofu,
     order: &Order,
-    may_hold_lock: &mut bool,
+    has_node: &(dyn Fn(&str) -> bool + Sync),
+    lock: &mut Lock,
 ) -> Result<()> {
     let mut env = config.env.clone();
     env.extend([("TF_IN_AUTOMATION".into(), "1".into()), ("TF_INPUT".into(), "0".into())]);
     let runner = Runner { pool, directory: Some(&config.directory), env: &env };
-    let (program, interrupted) =
-        (config.program.as_deref().unwrap_or("tofu"), order.interrupted.as_ref());
-    let mut tofu = Session { runner, program, interrupted, began: crate::now(), may_hold_lock };
+    let program = config.program.as_deref().unwrap_or("tofu");
+    let mut tofu = Session { runner, program, interrupted: &order.interrupted, lock };
     tofu.runner.log(&[program, "init", "-no-color"]).await?.success().context("init")?;
 
     // Private, since a plan holds every secret that the configuration has.
@@ -73,18 +71,24 @@ pub(super) async fn run(
     std::fs::write(&variables, json!({&config.variable: entries}).to_string())
         .context("writing the variables")?;
 
-    let mut losses = tofu.plan(&variables, &plan, order).await?;
-    // What an interrupted run left half made is tainted. If its node has joined, it works.
+    // What an interrupted run left half made is tainted, and may be replaced. But if its node has
+    // joined by now it works, and may have a job.
+    let losses_of = |mut changes: Vec<ResourceChange>| {
+        let unborn = order.make.iter().filter(|name| !has_node(name)).cloned().collect();
+        changes.retain(|it| it.takes_away() && !it.is_of(&order.destroy) && !it.is_of(&unborn));
+        changes
+    };
     let works = |it: &ResourceChange| {
         it.action_reason.as_deref() == Some("replace_because_tainted") && it.is_of(&order.make)
     };
+    let mut losses = losses_of(tofu.plan(&variables, &plan).await?);
     if !losses.is_empty() && losses.iter().all(works) {
         for loss in &losses {
             tofu.locking(&["untaint", "-no-color", &loss.address], None)
                 .await
                 .context("untaint")?;
         }
-        losses = tofu.plan(&variables, &plan, order).await?;
+        losses = losses_of(tofu.plan(&variables, &plan).await?);
     }
     let addresses = Vec::from_iter(losses.iter().map(|loss| loss.address.as_str())).join(", ");
     ensure!(losses.is_empty(), "refusing a plan that would destroy or replace {addresses}");
@@ -114,13 +118,8 @@ impl Session<'_> {
             .unwrap_or_default())
     }
 
-    /// Saves a plan, and returns what it would take away that the order does not ask for.
-    async fn plan(
-        &mut self,
-        variables: &str,
-        plan: &str,
-        order: &Order,
-    ) -> Result<Vec<ResourceChange>> {
+    /// Saves a plan, and returns what it would change.
+    async fn plan(&mut self, variables: &str, plan: &str) -> Result<Vec<ResourceChange>> {
         self.locking(&["plan", "-no-color", "-var-file", variables, "-out", plan], None)
             .await
             .context("plan")?;
@@ -130,17 +129,13 @@ impl Session<'_> {
             .await?
             .success()
             .context("show")?;
-        let mut changes =
-            serde_json::from_str::<Plan>(&shown).context("reading the plan")?.resource_changes;
-        changes
-            .retain(|it| it.takes_away() && !it.is_of(&order.destroy) && !it.is_of(&order.unborn));
-        Ok(changes)
+        Ok(serde_json::from_str::<Plan>(&shown).context("reading the plan")?.resource_changes)
     }
 
     /// Runs a command that locks the state, and once more if the pool's own stale lock was in the way.
     async fn locking(&mut self, arguments: &[&str], input: Option<&str>) -> Result<String> {
         let ran = self.attempt(arguments, input).await?;
-        match self.interrupted.and_then(|run| own_lock(&ran.stderr, run, self.began)) {
+        match self.interrupted.iter().find_map(|run| own_lock(&ran.stderr, run)) {
             Some(id) if ran.status != Some(0) => {
                 tracing::warn!(pool = self.runner.pool, id, "removing the pool's own stale lock");
                 let unlock = [self.program, "force-unlock", "-no-color", "-force", id];
@@ -152,17 +147,20 @@ impl Session<'_> {
     }
 
     async fn attempt(&mut self, arguments: &[&str], input: Option<&str>) -> Result<Ran> {
-        let (command, held_before) = ([&[self.program], arguments].concat(), *self.may_hold_lock);
-        // Stays so if this future is dropped.
-        *self.may_hold_lock = true;
+        // It stays so if this future is dropped.
+        let before = std::mem::replace(self.lock, Lock::MayBeHeld);
+        let command = [&[self.program], arguments].concat();
         let ran = match input {
             Some(input) => self.runner.capture(&command, input).await?,
             None => self.runner.log(&command).await?,
         };
-        let got_the_lock = ran.status == Some(0) && input.is_none();
-        *self.may_hold_lock = ran.status.is_none()
-            || ran.stderr.contains("Error releasing the state lock")
-            || held_before && !got_the_lock;
+        *self.lock = match ran.status {
+            None => Lock::MayBeHeld,
+            Some(_) if ran.stderr.contains("Error releasing the state lock") => Lock::MayBeHeld,
+            // The console does not lock every backend.
+            Some(0) if input.is_none() => Lock::Free,
+            Some(_) => before,
+        };
         Ok(ran)
     }
 }
@@ -179,7 +177,7 @@ impl ResourceChange {
 }
 
 /// The id of the lock that an error tells of, if the interrupted run took it.
-fn own_lock<'a>(error: &'a str, run: &Run, before: u64) -> Option<&'a str> {
+fn own_lock<'a>(error: &'a str, run: &Run) -> Option<&'a str> {
     let (_, info) = error.split_once("Lock Info:")?;
     let field = |name| {
         info.lines()
@@ -190,7 +188,7 @@ fn own_lock<'a>(error: &'a str, run: &Run, before: u64) -> Option<&'a str> {
     let created: Timestamp =
         format!("{}T{}{}", parts.next()?, parts.next()?, parts.next()?).parse().ok()?;
     let is_own = field("Who:")?.rsplit_once('@').is_some_and(|(_, host)| host == run.host)
-        && (run.since.saturating_sub(CLOCK_SLACK_MS)..=before)
+        && (run.since.saturating_sub(CLOCK_SLACK_MS)..=run.last_possible())
             .contains(&u64::try_from(created.as_millisecond()).ok()?);
     field("ID:").filter(|id| is_own && !id.starts_with('-'))
 }
@@ -203,13 +201,13 @@ mod tests {
     fn only_a_lock_from_the_interrupted_runs_host_and_time_is_the_pools_own() {
         let error = "Error: Error acquiring the state lock\nLock Info:\n  ID:        ab-12\n  Path:\n  Who:       root@pod-1\n  Created:   1970-01-01 00:01:40.5 +0000 UTC";
         let found =
-            |host: &str, since, before| own_lock(error, &Run { host: host.into(), since }, before);
-        assert_eq!(found("pod-1", 90_000, 200_000), Some("ab-12"));
+            |host: &str, since, alive| own_lock(error, &Run { host: host.into(), since, alive });
+        assert_eq!(found("pod-1", 90_000, 95_000), Some("ab-12"));
         assert_eq!(
             [
-                found("pod-2", 90_000, 200_000),
+                found("pod-2", 90_000, 95_000),
                 found("pod-1", 110_000, 200_000),
-                found("pod-1", 0, 99_000)
+                found("pod-1", 0, 60_000)
             ],
             [None; 3]
         );

@@ -5,7 +5,8 @@ mod conditions;
 mod queue;
 pub(crate) mod writes;
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,6 +23,9 @@ use super::retries::{Causes, Moment, Retries};
 
 /// How long the plugins have for one pod, their time in the queue included.
 const BUDGET: Duration = Duration::from_secs(30);
+
+/// How many refused pods may get another try before one of lower priority takes new room.
+const MAX_OVERTAKING: usize = 16;
 
 /// What the scheduler wants done.
 pub enum Action {
@@ -43,14 +47,19 @@ pub struct Scheduler {
     pods: HashMap<Key, (Arc<Pod>, Place)>,
     queue: Queue,
     retries: Retries<()>,
+    /// The pods in `retries` by priority, each with the version of the room that it was refused at.
+    aside: BTreeMap<(Reverse<i32>, Key), u64>,
+    /// The priority that those were last put ahead of, until a pod of it has had a turn.
+    overtaken: Option<i32>,
     moment: Moment,
     /// Explanations that have yet to be sent, which must not happen during a turn.
     untold: Vec<Action>,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, Copy)]
 enum Place {
-    Queue,
+    /// Since this time. A pod that is tried again joins the back, or refused ones could starve the rest.
+    Queue(u64),
     Retries,
 }
 
@@ -71,6 +80,8 @@ impl Scheduler {
             pods: HashMap::new(),
             queue: Queue::default(),
             retries: Retries::new(),
+            aside: BTreeMap::new(),
+            overtaken: None,
             moment: Moment::default(),
             untold: Vec::new(),
         }
@@ -89,7 +100,7 @@ impl Scheduler {
             let turn = scheduling.turn.lock().await;
             let snapshot = cluster.borrow_and_update().clone();
             let due = self.catch_up(&snapshot, &plugins);
-            let next = self.queue.first();
+            let next = self.next(&snapshot);
             let is_idle = next.is_none();
             let bind = match next {
                 Some(pod) => self.attempt(pod, plugins, snapshot).await,
@@ -130,15 +141,36 @@ impl Scheduler {
             self.follow(key, pod.filter(|pod| self.is_mine(pod)), snapshot);
         }
         for (key, ()) in self.retries.take_due(self.moment, now) {
-            if let Some((pod, _)) = self.pods.remove(&key) {
-                self.enqueue(pod, snapshot);
-            }
+            self.bring_back(&key, snapshot);
         }
         self.scheduling.host.metrics.pending_pods.set(self.pods.len() as i64);
         [self.queue.next_due(snapshot, now), self.retries.next_due(self.moment)]
             .into_iter()
             .flatten()
             .min()
+    }
+
+    fn next(&mut self, snapshot: &Snapshot) -> Option<Arc<Pod>> {
+        let Some(priority) = self.queue.first().map(|pod| pod.priority) else {
+            self.overtaken = None;
+            return None;
+        };
+        if self.overtaken.is_none() {
+            let higher = self.aside.iter().take_while(|((Reverse(its), _), _)| *its > priority);
+            let hopeful =
+                higher.take(MAX_OVERTAKING).filter(|(_, room)| **room != self.moment.versions.room);
+            for key in Vec::from_iter(hopeful.map(|((_, key), _)| key.clone())) {
+                self.bring_back(&key, snapshot);
+                self.overtaken = Some(priority);
+            }
+        }
+        self.queue.first().inspect(|pod| _ = self.overtaken.take_if(|low| pod.priority <= *low))
+    }
+
+    fn bring_back(&mut self, key: &Key, snapshot: &Snapshot) {
+        if let Some(pod) = self.forget(key) {
+            self.enqueue(pod, crate::now(), snapshot);
+        }
     }
 
     fn is_mine(&self, pod: &Pod) -> bool {
@@ -151,41 +183,46 @@ impl Scheduler {
             && known.asks_the_same_as(pod)
         {
             *known = pod.clone();
-            if *place == Place::Queue {
-                self.queue.insert(pod);
+            if let Place::Queue(since) = *place {
+                self.queue.insert(pod, since);
             }
             return;
         }
         self.forget(key);
         if let Some(pod) = pod {
-            self.enqueue(pod.clone(), snapshot);
+            self.enqueue(pod.clone(), pod.created, snapshot);
         }
     }
 
-    fn enqueue(&mut self, pod: Arc<Pod>, snapshot: &Snapshot) {
+    fn enqueue(&mut self, pod: Arc<Pod>, since: u64, snapshot: &Snapshot) {
         if pod.has_claims()
             && let Err(error) = self.scheduling.host.model.follow_storage()
         {
             tracing::warn!(error = format!("{error:#}"), "cannot follow volumes");
         }
-        let no_room = self.queue.insert(&pod);
-        self.pods.insert(pod.key.clone(), (pod.clone(), Place::Queue));
+        let no_room = self.queue.insert(&pod, since);
+        self.pods.insert(pod.key.clone(), (pod.clone(), Place::Queue(since)));
         if let Some(message) = no_room {
             self.tell_of_no_room(pod, message, snapshot);
         }
     }
 
-    fn forget(&mut self, key: &Key) {
-        match self.pods.remove(key) {
-            Some((pod, Place::Queue)) => self.queue.remove(&pod),
-            Some((_, Place::Retries)) => drop(self.retries.remove(key)),
-            None => {}
+    fn forget(&mut self, key: &Key) -> Option<Arc<Pod>> {
+        let (pod, place) = self.pods.remove(key)?;
+        match place {
+            Place::Queue(since) => self.queue.remove(&pod, since),
+            Place::Retries => {
+                self.retries.remove(key);
+                self.aside.remove(&(Reverse(pod.priority), key.clone()));
+            }
         }
+        Some(pod)
     }
 
     fn set_aside(&mut self, pod: &Arc<Pod>, causes: Causes) {
         self.forget(&pod.key);
         self.retries.insert(pod.key.clone(), self.moment, causes, ());
+        self.aside.insert((Reverse(pod.priority), pod.key.clone()), self.moment.versions.room);
         self.pods.insert(pod.key.clone(), (pod.clone(), Place::Retries));
     }
 

@@ -16,7 +16,7 @@ const LOOK_SHARE: u32 = 20;
 /// ...unless it is this quick, when it comes before every decision so that priority holds exactly.
 const QUICK_LOOK: Duration = Duration::from_millis(2);
 
-/// Priority, and then age.
+/// Priority, and then since when it has stood in line.
 type Rank = (Reverse<i32>, u64, Key);
 
 #[derive(Default)]
@@ -38,18 +38,18 @@ struct Line {
     untold: HashSet<Key>,
 }
 
-fn rank(pod: &Pod) -> Rank {
-    (Reverse(pod.priority), pod.created, pod.key.clone())
+fn rank(pod: &Pod, since: u64) -> Rank {
+    (Reverse(pod.priority), since, pod.key.clone())
 }
 
 impl Queue {
     /// Adds a pod, or replaces it with a later version that asks the same. Returns why it has to
     /// wait, if that is known and it has not been told.
-    pub fn insert(&mut self, pod: &Arc<Pod>) -> Option<Arc<str>> {
+    pub fn insert(&mut self, pod: &Arc<Pod>, since: u64) -> Option<Arc<str>> {
         let demand = pod.demand();
         let reason = self.shut.get(&demand).map(|(reason, _)| reason.clone());
         let is_new = self.edit(demand, |line| {
-            let is_new = line.pods.insert(rank(pod), pod.clone()).is_none();
+            let is_new = line.pods.insert(rank(pod, since), pod.clone()).is_none();
             if is_new && reason.is_none() {
                 line.untold.insert(pod.key.clone());
             }
@@ -58,9 +58,9 @@ impl Queue {
         reason.filter(|_| is_new)
     }
 
-    pub fn remove(&mut self, pod: &Pod) {
+    pub fn remove(&mut self, pod: &Pod, since: u64) {
         self.edit(pod.demand(), |line| {
-            line.pods.remove(&rank(pod));
+            line.pods.remove(&rank(pod, since));
             line.untold.remove(&pod.key);
         });
     }
@@ -137,7 +137,7 @@ mod tests {
     }
 
     fn drain(queue: &mut Queue) -> Vec<String> {
-        let next = || queue.first().inspect(|pod| queue.remove(pod));
+        let next = || queue.first().inspect(|pod| queue.remove(pod, 0));
         std::iter::from_fn(next).map(|pod| pod.key.to_string()).collect()
     }
 
@@ -145,7 +145,7 @@ mod tests {
     fn pods_leave_by_priority_whatever_their_line() {
         let mut queue = Queue::default();
         for pod in [pod("d", 0, 1), pod("b", 0, 1), pod("c", 0, 2), pod("z", 9, 1)] {
-            assert_eq!(queue.insert(&pod), None);
+            assert_eq!(queue.insert(&pod, 0), None);
         }
         assert_eq!(drain(&mut queue), ["z", "b", "c", "d"]);
         assert!(queue.lines.is_empty());
@@ -156,10 +156,10 @@ mod tests {
         let (mut queue, model) = (Queue::default(), Model::of_manifests(Vec::new()).unwrap());
         let (a, b, late) = (pod("a", 0, 4), pod("b", 0, 4), pod("late", 0, 4));
         for pod in [&a, &b, &pod("small", 0, 1)] {
-            queue.insert(pod);
+            queue.insert(pod, 0);
         }
         assert_eq!(queue.shut(&a, "full".into(), &model.snapshot()).len(), 2);
-        assert_eq!([queue.insert(&late), queue.insert(&late)], [Some("full".into()), None]);
+        assert_eq!([queue.insert(&late, 0), queue.insert(&late, 0)], [Some("full".into()), None]);
         assert_eq!(drain(&mut queue), ["small"]);
 
         for (cpu, expected) in [(3, &[][..]), (4, &["a", "b", "late"])] {
