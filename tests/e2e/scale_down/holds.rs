@@ -77,10 +77,15 @@ async fn a_hold_lets_a_scale_up_by_can_be_withdrawn_and_runs_out() -> Result<()>
 
     // Undoing it copies the ReplicaSet's annotations to the Deployment, and must copy no hold.
     cluster.admin.kubectl(&["rollout", "undo", "deployment/web"]).await?;
-    until_released(&web).await;
+    eventually("the hold on the old pods is gone", async || {
+        let sets = web.sets().await?;
+        anyhow::Ok(
+            sets.iter().all(|set| set["metadata"]["labels"]["quarterdeck.dev/held-from"] != "8"),
+        )
+    })
+    .await;
     assert!(!cluster.admin.get(&web.deployment).await?.to_string().contains("quarterdeck.dev/h"));
     cluster.admin.patch(&web.deployment, &rollout).await?;
-    eventually("it is held again", async || hold_on(&web).await).await;
 
     daemon.plugins.configure(PLUGIN, "settings: {protect: {maxHold: 2s}}")?;
     until_event(&cluster, &web, "VictimsPicked", "the hold ran out").await;

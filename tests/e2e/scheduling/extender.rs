@@ -34,8 +34,6 @@ async fn preemption_spares_vetoed_victims_and_nodes_that_a_plugin_would_refuse()
     for resident in &residents[..2] {
         assert!(cluster.admin.get(resident).await?["metadata"]["deletionTimestamp"].is_null());
     }
-    daemon.plugins.configure("chooser", "settings: {spare: precious}")?;
-    assert_eq!(until_bound(&cluster, &urgent("second")).await, "refused");
     Ok(())
 }
 

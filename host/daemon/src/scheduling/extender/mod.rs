@@ -15,7 +15,6 @@ use quarterdeck_cluster::{Key, Pod, Snapshot, lacks_room};
 use serde_json::value::{RawValue, to_raw_value};
 
 pub(crate) use self::routes::routes;
-use self::waker::Offered;
 pub(crate) use self::waker::Waker;
 use super::pipeline::{Case, Judgement};
 use super::{Binder, Scheduling};
@@ -82,11 +81,7 @@ impl Extender {
         if names.is_empty()
             && let Some(Cluster { waker, .. }) = &self.cluster
         {
-            waker.watch_over(
-                &case,
-                if unseen.is_empty() { Offered::All(nodes) } else { Offered::Sample },
-                judgement.causes,
-            );
+            waker.watch_over(&case, unseen.is_empty().then_some(nodes), judgement.causes);
         }
         let node_names = to_raw_value(&names)?;
         *self.scored.lock() = Some(Scored {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use quarterdeck_cluster::Pod;
 
 use super::wire::{Preemptible, Victims};
-use super::{Case, Extender, Offered};
+use super::{Case, Extender};
 use crate::scale_down::Preemption;
 
 impl Extender {
@@ -27,15 +27,6 @@ impl Extender {
         let cluster = self.cluster.as_ref().map(|it| &*it.scale_down);
         let preemption = Preemption { host, cluster, plugins, snapshot, pod, deadline: *deadline };
         let nodes = preemption.unopposed(evictions).await;
-        let known = candidates.keys().find(|node| snapshot.nodes().find(node).is_some());
-        if let Some((cluster, node)) = self.cluster.as_ref().zip(known).filter(|_| nodes.is_empty())
-        {
-            cluster.waker.watch_over(
-                &case,
-                Offered::Preemption(node.as_str().into()),
-                Default::default(),
-            );
-        }
         let allowed = nodes.iter().filter_map(|node| candidates.remove_entry(node));
         Ok(Preemptible { node_name_to_meta_victims: allowed.collect() })
     }

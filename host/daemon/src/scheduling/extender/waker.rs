@@ -28,18 +28,8 @@ const SMALLEST_SAMPLE: usize = 100;
 /// How long a refused pod is given to show in the model.
 const POD_PATIENCE: Duration = Duration::from_secs(30);
 
-/// How often kube-scheduler is asked to try again with a preemption that was refused.
-const PREEMPTION_RETRY: Duration = Duration::from_secs(15);
-
-/// Where a pod was refused.
-pub(super) enum Offered {
-    /// On these, which were all that fit.
-    All(Arc<Vec<u32>>),
-    /// On some of those that fit.
-    Sample,
-    /// On every node where pods would have been evicted for it, of which this is one.
-    Preemption(Arc<str>),
-}
+/// The nodes that a pod was offered, if those were all that fit.
+type Offered = Option<Arc<Vec<u32>>>;
 
 pub(crate) struct Waker(mpsc::UnboundedSender<(Key, Moment, Causes, Offered)>);
 
@@ -51,15 +41,10 @@ impl Waker {
     }
 
     pub(super) fn watch_over(&self, case: &Case, offered: Offered, mut causes: Causes) {
-        let offered = match offered {
-            Offered::All(nodes) if nodes.len() >= SMALLEST_SAMPLE => Offered::Sample,
-            other => other,
-        };
-        match offered {
-            Offered::All(_) => {}
+        let offered = offered.filter(|nodes| nodes.len() < SMALLEST_SAMPLE);
+        if offered.is_none() {
             // A node outside the sample may pass as things are.
-            Offered::Sample => causes.retry_within(Duration::ZERO),
-            Offered::Preemption(_) => causes.retry_within(PREEMPTION_RETRY),
+            causes.retry_within(Duration::ZERO);
         }
         let moment = Moment::of(&case.plugins, &case.snapshot);
         let (sender, model, key) = (self.0.clone(), case.host.model.clone(), case.pod.key.clone());
@@ -95,14 +80,13 @@ async fn run(
                 pod,
                 deadline: Instant::now() + BUDGET,
             };
-            let node = match passing_node(&case, &offered).await {
-                Ok(node) => node,
-                Err(causes) => {
-                    refused.insert(key, moment, causes, offered);
-                    continue;
-                }
+            let judgement = case.judge(Arc::new(fitting(&case, &offered))).await;
+            let passing = judgement.nodes.first().and_then(|&node| case.snapshot.nodes().row(node));
+            let Some(node) = passing else {
+                refused.insert(key, moment, judgement.causes, offered);
+                continue;
             };
-            if wake(&client, &node).await {
+            if wake(&client, &node.name).await {
                 // Those that are refused once more will be back.
                 break;
             }
@@ -124,26 +108,20 @@ async fn run(
     }
 }
 
-/// A node on which the pod may now pass, or else what could change that.
-async fn passing_node(case: &Case, offered: &Offered) -> Result<Arc<str>, Causes> {
+fn fitting(case: &Case, offered: &Offered) -> Vec<u32> {
     let Case { snapshot, pod, .. } = case;
-    let nodes = match offered {
-        // Only kube-scheduler knows whom it would evict now.
-        Offered::Preemption(node) => return Ok(node.clone()),
-        // It found that these fit, and it may know better.
-        Offered::All(nodes) => {
+    match offered {
+        // kube-scheduler found that these fit, and it may know better.
+        Some(nodes) => {
             let exists =
                 |node: &u32| snapshot.nodes().row(*node).is_some_and(|it| it.node.is_some());
             nodes.iter().copied().filter(exists).collect()
         }
-        Offered::Sample => {
+        None => {
             let fit = Fit::new(snapshot, pod).unwrap_or_else(|_| Fit::of_demand(snapshot, pod));
             fit.feasible().nodes
         }
-    };
-    let judgement = case.judge(Arc::new(nodes)).await;
-    let first = judgement.nodes.first().and_then(|&node| snapshot.nodes().row(node));
-    first.map(|row| row.name.clone()).ok_or(judgement.causes)
+    }
 }
 
 async fn wake(client: &Client, node: &str) -> bool {
