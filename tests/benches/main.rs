@@ -6,6 +6,7 @@ mod load;
 mod pools;
 mod reload;
 mod scheduling;
+mod topology;
 mod victims;
 
 use anyhow::Result;
@@ -38,6 +39,8 @@ enum Benchmark {
     Capacity(capacity::Options),
     /// A node pool under kills and failures, and what batching saves
     Pools(pools::Options),
+    /// Choosing NUMA nodes on large machines, against the brute force
+    Topology(topology::Options),
     /// How many busy pods a scale-down kills
     Victims(victims::Options),
 }
@@ -52,6 +55,7 @@ async fn main() -> Result<()> {
         Some(Benchmark::Victims(options)) => victims::run(&options).await?,
         Some(Benchmark::Capacity(options)) => capacity::run(&options).await?,
         Some(Benchmark::Pools(options)) => pools::run(&options).await?,
+        Some(Benchmark::Topology(options)) => topology::run(&options).await?,
         None => return Ok(Arguments::command().print_help()?),
     };
     if cfg!(debug_assertions) {

@@ -7,6 +7,7 @@ mod capacity;
 mod commands;
 mod demo;
 mod model;
+mod node;
 mod pod_defaults;
 mod pod_security;
 mod pools;

@@ -14,6 +14,7 @@ mod events;
 mod facts;
 mod host;
 mod metrics;
+mod node;
 mod pools;
 mod scale_down;
 pub mod scheduling;

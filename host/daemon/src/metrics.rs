@@ -14,6 +14,8 @@ use quarterdeck_runtime::{Failure, Interface, Plugin};
 use crate::pools;
 use crate::status::Status;
 
+pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
 pub type LabelSet<const N: usize> = [(&'static str, std::borrow::Cow<'static, str>); N];
 
 pub struct Metrics {

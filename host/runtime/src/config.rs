@@ -190,6 +190,11 @@ impl PluginConfig {
             && self.overrides(interface).on_failure.unwrap_or(default) == OnFailure::Deny
     }
 
+    /// The same, with `onFailure: deny` for any interface that does not say otherwise.
+    pub fn failing_closed(self) -> Self {
+        Self { on_failure: Some(OnFailure::Deny), ..self }
+    }
+
     /// What its scores for nodes are multiplied by.
     pub fn weight(&self) -> u32 {
         self.weight.unwrap_or(1).into()

@@ -38,6 +38,26 @@ pub fn kubernetes(program: &str) -> Result<PathBuf> {
     Ok(bin.join(program))
 }
 
+/// The path of the kubelet.
+pub fn kubelet() -> Result<PathBuf> {
+    let (folder, package) =
+        (format!("kubelet-{KUBERNETES_VERSION}"), format!("kubernetes-node={KUBERNETES_VERSION}"));
+    Ok(install::from_conda_forge(&folder, &[&package], &["kubelet"], "install micromamba")?
+        .join("kubelet"))
+}
+
+/// A folder with containerd, its tools, runc and a static busybox. It takes Debian's `apt-get`.
+pub fn container_runtime() -> Result<PathBuf> {
+    let programs = ["containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox"];
+    install::once(&install::cache_dir()?.join("containerd-1.7"), &programs, |prefix| {
+        let mut script = Command::new("sh");
+        script
+            .args(["-c", include_str!("container_runtime.sh"), "container_runtime.sh"])
+            .arg(prefix);
+        Ok(script)
+    })
+}
+
 /// The path of OpenTofu.
 pub fn tofu() -> Result<PathBuf> {
     if let Some(tofu) = on_path("tofu") {

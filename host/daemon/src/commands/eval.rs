@@ -15,7 +15,7 @@ use serde::Serialize;
 use super::{Exit, Format, report, saved_cluster};
 use crate::admission::{self, Admission};
 use crate::config::Config;
-use crate::{Host, capacity, pools, scale_down, scheduling};
+use crate::{Host, capacity, node, pools, scale_down, scheduling};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -23,6 +23,8 @@ pub enum Command {
     Admission(Args),
     /// Say where each pod, or a pod of each workload, would go, and why other nodes lost.
     Scheduling(Args),
+    /// Say which NUMA nodes each case in a list would get.
+    Topology(Args),
     /// Say which pods each Deployment or ReplicaSet would lose.
     ScaleDown {
         #[command(flatten)]
@@ -84,6 +86,25 @@ pub async fn run(command: Command) -> Result<Exit> {
                 Ok(report.map(|report| (report.node.is_some(), report)))
             })
             .await
+        }
+        Command::Topology(args) => {
+            let sandbox = Config::read(args.config.as_deref())?.sandbox()?;
+            let mut evaluator =
+                node::offline::Evaluator::new(args.host(Interface::Topology).await?, sandbox);
+            let mut exit = Exit::Success;
+            for file in &args.files {
+                let (source, cases) = node::offline::read(file)?;
+                for case in cases {
+                    exit = exit.max(match evaluator.evaluate(case).await.context(source.clone()) {
+                        Ok(it) => args
+                            .output
+                            .print(&it)
+                            .map(|()| if it.passed() { Exit::Success } else { Exit::Denied })?,
+                        Err(error) => report(error),
+                    });
+                }
+            }
+            Ok(exit)
         }
         Command::PoolSizing { args, options } => {
             let (host, config) =

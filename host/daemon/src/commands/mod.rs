@@ -2,7 +2,7 @@
 
 mod eval;
 mod inspect;
-mod run;
+pub(crate) mod run;
 
 use std::fmt::Display;
 use std::fs;
@@ -19,6 +19,7 @@ use quarterdeck_runtime::PluginSet;
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
+use crate::node;
 use crate::pools::supervisor;
 
 /// A WebAssembly policy plugin host for Kubernetes.
@@ -29,6 +30,8 @@ use crate::pools::supervisor;
 enum Command {
     /// Run the cluster daemon.
     Run(run::Args),
+    /// Run the node daemon, which pins containers to CPUs and NUMA nodes.
+    Node(node::run::Args),
     /// Make one decision for each input, with no cluster.
     #[command(subcommand)]
     Eval(eval::Command),
@@ -50,7 +53,7 @@ enum Exit {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
-enum Format {
+pub(crate) enum Format {
     /// For people.
     #[default]
     Text,
@@ -64,6 +67,7 @@ pub fn main() -> ExitCode {
     match &command {
         // The model logs each failed watch itself, in fewer words than the client does.
         Command::Run(args) => start_logging(args.log_format, "info,kube_runtime=error"),
+        Command::Node(args) => start_logging(args.log_format, "info"),
         // These print their own findings, so the log has only what plugins write.
         _ => start_logging(Format::Text, "error,quarterdeck_runtime=info"),
     }
@@ -74,6 +78,7 @@ fn execute(command: Command) -> Result<Exit> {
     let runtime = || tokio::runtime::Runtime::new().context("starting the async runtime");
     match command {
         Command::Run(args) => runtime()?.block_on(run::run(args)),
+        Command::Node(args) => runtime()?.block_on(node::run::run(args)).map(|()| Exit::Success),
         Command::Eval(command) => runtime()?.block_on(eval::run(command)),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Check(args) => inspect::check(&args),

@@ -55,7 +55,7 @@ pub struct Args {
     pub(super) log_format: Format,
 }
 
-pub async fn run(args: Args) -> Result<Exit> {
+pub(super) async fn run(args: Args) -> Result<Exit> {
     let shutdown = shutdown_signal()?;
     let mut config = Config::read(args.config.as_deref())?;
     config.webhooks.create |= args.create_webhooks;
@@ -135,7 +135,7 @@ pub async fn run(args: Args) -> Result<Exit> {
     Ok(Exit::Success)
 }
 
-async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
+pub(crate) async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
     // `:8443` is how Kubernetes' own components say "every address".
     let address =
         address.strip_prefix(':').map_or(address.into(), |port| format!("0.0.0.0:{port}"));
@@ -145,7 +145,7 @@ async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
     Ok((listener, address))
 }
 
-fn shutdown_signal() -> Result<CancellationToken> {
+pub(crate) fn shutdown_signal() -> Result<CancellationToken> {
     let shutdown = CancellationToken::new();
     for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
         let (mut signal, shutdown) = (signal(kind).context("handling signals")?, shutdown.clone());

@@ -91,9 +91,8 @@ async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
 
 async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {
     let text = admin.host.metrics.encode(&admin.status(), &admin.host.model.snapshot());
-    let content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
     Ok((
-        [(header::CONTENT_TYPE, content_type)],
+        [(header::CONTENT_TYPE, crate::metrics::CONTENT_TYPE)],
         text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?,
     ))
 }

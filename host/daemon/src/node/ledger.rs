@@ -1,0 +1,234 @@
+//! Who holds which CPUs, and whose memory is on which NUMA nodes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::{Result, ensure};
+use quarterdeck_runtime::wit::topology::{Amounts, Demand, Supply};
+
+use super::cpus::Ids;
+use super::sysfs::{NumaNode, Topology};
+
+/// Whole CPUs, and bytes.
+#[derive(Debug, Default, Clone, Copy, PartialEq)]
+pub struct Need {
+    pub cpus: u32,
+    pub memory: u64,
+}
+
+#[derive(Debug, Default, Clone)]
+pub struct Container {
+    pub pod_id: String,
+    pub namespace: String,
+    pub pod: String,
+    pub name: String,
+    /// For a Guaranteed container with whole CPUs.
+    pub need: Option<Need>,
+    /// What its pod asks for in all.
+    pub pod_need: Need,
+    /// What the runtime has, or has been told.
+    pub cpus: Ids,
+    pub mems: Ids,
+    pub pin: Option<Pin>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Pin {
+    pub cpus: Ids,
+    /// How much of its memory is counted on each node that it may use.
+    pub memory: BTreeMap<u32, u64>,
+}
+
+#[derive(Clone)]
+pub struct Ledger {
+    pub topology: Arc<Topology>,
+    /// Never given to one container. There is at least one, so the shared CPUs never run out.
+    pub reserved: Ids,
+    /// By id.
+    pub containers: BTreeMap<String, Container>,
+}
+
+impl Ledger {
+    pub fn shared(&self) -> Ids {
+        let mut cpus = self.topology.cpus();
+        self.pins().flat_map(|pin| &pin.cpus).for_each(|cpu| _ = cpus.remove(cpu));
+        cpus
+    }
+
+    pub fn free_cpus(&self) -> Ids {
+        &self.shared() - &self.reserved
+    }
+
+    pub fn free_memory(&self, node: &NumaNode) -> u64 {
+        self.pins()
+            .filter_map(|pin| pin.memory.get(&node.id))
+            .fold(node.memory, |left, &it| left.saturating_sub(it))
+    }
+
+    pub fn demands(&self, need: Need) -> Vec<Demand> {
+        let (nodes, free) = (&self.topology.nodes, self.free_cpus());
+        let demand = |name: &str,
+                      request,
+                      total: &dyn Fn(&NumaNode) -> u64,
+                      free: &dyn Fn(&NumaNode) -> u64| {
+            let (total, free) =
+                (nodes.iter().map(total).collect(), nodes.iter().map(free).collect());
+            Demand { name: name.into(), supply: Supply::Amounts(Amounts { request, total, free }) }
+        };
+        let free_in = |node: &NumaNode| node.cpus().filter(|cpu| free.contains(cpu)).count() as u64;
+        vec![
+            demand("cpu", need.cpus.into(), &|node| node.cpus().count() as u64, &free_in),
+            demand("memory", need.memory, &|node| node.memory, &|node| self.free_memory(node)),
+        ]
+    }
+
+    /// The nodes that a pod's other containers are on.
+    pub fn nodes_of_pod(&self, pod_id: &str) -> Ids {
+        let pins = self
+            .containers
+            .values()
+            .filter(|it| it.pod_id == pod_id)
+            .filter_map(|it| it.pin.as_ref());
+        pins.flat_map(|pin| self.nodes_of(&pin.cpus).into_iter().chain(pin.memory.keys().copied()))
+            .collect()
+    }
+
+    /// Takes from these nodes first, and then from the nearest. No nodes means anywhere.
+    pub fn pin(&self, need: Need, nodes: &Ids) -> Result<Pin> {
+        let (mut free, mut cpus) = (self.free_cpus(), Ids::new());
+        ensure!(
+            free.len() >= need.cpus as usize,
+            "it needs {} CPUs of its own, and {} are free",
+            need.cpus,
+            free.len()
+        );
+        for node in self.nearest_first(nodes) {
+            // Whole cores first. Then the threads of cores that are already split, to keep the rest whole.
+            for core in &node.cores {
+                if core.is_subset(&free) && cpus.len() + core.len() <= need.cpus as usize {
+                    cpus.extend(core.iter().filter_map(|cpu| free.take(cpu)));
+                }
+            }
+            let mut cores = Vec::from_iter(node.cores.iter().map(|core| core & &free));
+            cores.sort_by_key(Ids::len);
+            cpus.extend(Vec::from_iter(
+                cores.into_iter().flatten().take(need.cpus as usize - cpus.len()),
+            ));
+        }
+        Ok(Pin { memory: self.place_memory(need.memory, nodes), cpus })
+    }
+
+    /// The pin that a container already has, if it is one that it could have been given.
+    pub fn adopt(&self, container: &Container) -> Option<Pin> {
+        let need = container.need.filter(|it| it.cpus as usize == container.cpus.len())?;
+        let mut memory = self.place_memory(need.memory, &container.mems);
+        memory.retain(|node, _| container.mems.is_empty() || container.mems.contains(node));
+        container
+            .cpus
+            .is_subset(&self.free_cpus())
+            .then(|| Pin { cpus: container.cpus.clone(), memory })
+    }
+
+    /// The set grows until the limit fits, or the container would be killed below it. Nodes without
+    /// memory are left out, since the kernel refuses those.
+    fn place_memory(&self, mut left: u64, nodes: &Ids) -> BTreeMap<u32, u64> {
+        let mut memory = BTreeMap::new();
+        for node in self.nearest_first(nodes).into_iter().filter(|node| node.memory > 0) {
+            if nodes.is_empty() || nodes.contains(&node.id) || left > 0 || memory.is_empty() {
+                let taken = left.min(self.free_memory(node));
+                memory.insert(node.id, taken);
+                left -= taken;
+            }
+        }
+        memory
+    }
+
+    fn nearest_first(&self, nodes: &Ids) -> Vec<&NumaNode> {
+        let all = &self.topology.nodes;
+        let distance = |at: usize| {
+            all.iter()
+                .filter(|it| nodes.contains(&it.id))
+                .filter_map(|it| it.distances.get(at))
+                .min()
+        };
+        let mut order = Vec::from_iter(all.iter().enumerate());
+        order.sort_by_key(|(at, node)| {
+            (!nodes.contains(&node.id), distance(*at).filter(|_| !nodes.contains(&node.id)))
+        });
+        order.into_iter().map(|(_, node)| node).collect()
+    }
+
+    fn nodes_of(&self, cpus: &Ids) -> Ids {
+        self.topology
+            .nodes
+            .iter()
+            .filter(|node| node.cpus().any(|cpu| cpus.contains(&cpu)))
+            .map(|it| it.id)
+            .collect()
+    }
+
+    fn pins(&self) -> impl Iterator<Item = &Pin> {
+        self.containers.values().filter_map(|container| container.pin.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::cpus::{list, parse_list};
+
+    /// Three nodes of two cores of two threads. The last has no memory, and is nearer to the first.
+    fn ledger() -> Ledger {
+        let node = |(id, memory, distances): (u32, u64, [u32; 3])| NumaNode {
+            id,
+            cores: [0, 1].map(|core| Ids::from([id * 2 + core, id * 2 + core + 6])).into(),
+            memory,
+            distances: distances.into(),
+        };
+        let nodes =
+            [(0, 8, [10, 30, 20]), (1, 8, [30, 10, 30]), (2, 0, [20, 30, 10])].map(node).into();
+        Ledger {
+            topology: Arc::new(Topology { nodes }),
+            reserved: [0].into(),
+            containers: BTreeMap::new(),
+        }
+    }
+
+    fn take(ledger: &mut Ledger, cpus: u32, memory: u64, nodes: &str) -> String {
+        let pin = ledger.pin(Need { cpus, memory }, &parse_list(nodes).unwrap()).unwrap();
+        let shown =
+            format!("{} on {}", list(&pin.cpus), list(&pin.memory.keys().copied().collect()));
+        ledger
+            .containers
+            .insert(shown.clone(), Container { pin: Some(pin), ..Container::default() });
+        shown
+    }
+
+    #[test]
+    fn whole_cores_come_first_then_split_ones_then_the_nearest_node_and_no_cpu_is_given_twice() {
+        let ledger = &mut ledger();
+        assert_eq!(take(ledger, 2, 1, "0"), "1,7 on 0");
+        assert_eq!(take(ledger, 1, 1, "1"), "2 on 1");
+        assert_eq!(take(ledger, 1, 9, "1"), "8 on 0-1");
+        assert_eq!(take(ledger, 3, 1, "0"), "4,6,10 on 0");
+        assert_eq!(take(ledger, 1, 1, "2"), "5 on 0");
+        assert_eq!(list(&ledger.shared()), "0,3,9,11");
+        assert!(ledger.pin(Need { cpus: 4, memory: 0 }, &Ids::new()).is_err());
+    }
+
+    #[test]
+    fn only_a_cpuset_that_could_be_a_pin_is_adopted() {
+        let ledger = &mut ledger();
+        take(ledger, 2, 1, "0");
+        let need = Some(Need { cpus: 2, memory: 1 });
+        let adopts = |cpus| {
+            ledger
+                .adopt(&Container { need, cpus: parse_list(cpus).unwrap(), ..Container::default() })
+                .is_some()
+        };
+        assert_eq!(
+            ["2-3", "1-2", "0,2", "2-4", "", "2,99"].map(adopts),
+            [true, false, false, false, false, false]
+        );
+    }
+}

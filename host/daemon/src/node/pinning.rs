@@ -1,0 +1,253 @@
+//! Decides, with the `topology` plugins, what each container gets as it comes and goes.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use quarterdeck_runtime::wit::topology::{Alignment, Demand, Hint, Machine, Supply};
+use quarterdeck_runtime::{Context, Interface, Mode, Plugin};
+use tokio::sync::watch;
+
+use super::cpus::{Ids, list};
+use super::devices::Pods;
+use super::ledger::{Container, Ledger, Pin};
+use crate::Host;
+use crate::facts::ClusterFacts;
+use crate::host::Answer;
+
+/// The runtime waits 2 s, and then goes on without this daemon.
+const BUDGET: Duration = Duration::from_millis(1500);
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Scope {
+    Container,
+    Pod,
+}
+
+pub struct Pinner {
+    pub host: Arc<Host>,
+    pub ledger: Ledger,
+    pub scope: Scope,
+    pub strict_devices: bool,
+    pub kubelet_dir: PathBuf,
+    /// `None` while there is no runtime to ask.
+    pub published: watch::Sender<Option<Arc<Ledger>>>,
+}
+
+/// A new cpuset for a container. No `mems` leaves those as they are.
+pub struct Change {
+    pub id: String,
+    pub cpus: Ids,
+    pub mems: Ids,
+}
+
+impl Answer for Option<Alignment> {
+    fn outcome(&self) -> &'static str {
+        self.as_ref().map_or("abstain", |it| if it.refusal.is_some() { "refuse" } else { "align" })
+    }
+}
+
+impl fmt::Display for Container {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = format!("{}/{}/{}", self.namespace, self.pod, self.name);
+        formatter.write_str(&quarterdeck_formats::text::one_line(&name, 600))
+    }
+}
+
+impl Pinner {
+    /// Starts over from what the runtime has. Pins that are sound stay as they are, and a running
+    /// container is never refused.
+    pub async fn synchronize(&mut self, containers: Vec<(String, Container)>) -> Vec<Change> {
+        let (deadline, mut unpinned) = (Instant::now() + BUDGET, Vec::new());
+        self.ledger.containers.clear();
+        for (id, mut container) in containers {
+            container.pin = self.ledger.adopt(&container);
+            unpinned
+                .extend((container.need.is_some() && container.pin.is_none()).then(|| id.clone()));
+            self.ledger.containers.insert(id, container);
+        }
+        let devices = if unpinned.is_empty() { Pods::default() } else { self.devices().await };
+        for id in unpinned {
+            if let Some(container) = self.ledger.containers.remove(&id) {
+                self.admit_running(id, container, &devices, deadline).await;
+            }
+        }
+        self.changes()
+    }
+
+    /// The changes include the new container's own.
+    pub async fn create(&mut self, id: String, mut container: Container) -> Result<Vec<Change>> {
+        let deadline = Instant::now() + BUDGET;
+        self.ledger.containers.remove(&id);
+        if container.need.is_some() {
+            let decided = self.decide(&container, &self.devices().await, deadline).await;
+            container.pin =
+                decided.inspect_err(|error| tracing::warn!(%container, %error, "refused"))?;
+        }
+        self.ledger.containers.insert(id, container);
+        Ok(self.changes())
+    }
+
+    /// `resized` has the new need, and any cpuset that someone else is about to set.
+    pub async fn update(&mut self, id: String, resized: Container) -> Vec<Change> {
+        let deadline = Instant::now() + BUDGET;
+        let Some(mut container) = self.ledger.containers.remove(&id) else { return Vec::new() };
+        if !resized.cpus.is_empty() && resized.cpus != container.cpus {
+            tracing::warn!(%container, "{}", super::run::STATIC_MANAGER);
+            container.cpus = resized.cpus;
+        }
+        if resized.need.map(|it| it.cpus) == container.need.map(|it| it.cpus) {
+            self.ledger.containers.insert(id, container);
+        } else {
+            (container.need, container.pin) = (resized.need, None);
+            self.admit_running(id, container, &self.devices().await, deadline).await;
+        }
+        self.changes()
+    }
+
+    pub fn release(&mut self, id: &str) {
+        self.ledger.containers.remove(id);
+        self.published.send_replace(Some(Arc::new(self.ledger.clone())));
+    }
+
+    /// What the runtime must be told to match the ledger. It is then taken to have been.
+    pub fn changes(&mut self) -> Vec<Change> {
+        let (shared, mut changes) = (self.ledger.shared(), Vec::new());
+        let with_memory = Ids::from_iter(
+            self.ledger.topology.nodes.iter().filter(|it| it.memory > 0).map(|it| it.id),
+        );
+        for (id, container) in &mut self.ledger.containers {
+            let (cpus, mems) = match &container.pin {
+                Some(pin) => (&pin.cpus, pin.memory.keys().copied().collect()),
+                None if container.mems.is_empty() => (&shared, Ids::new()),
+                None => (&shared, with_memory.clone()),
+            };
+            if *cpus != container.cpus || mems != container.mems {
+                (container.cpus, container.mems) = (cpus.clone(), mems.clone());
+                changes.push(Change { id: id.clone(), cpus: cpus.clone(), mems });
+            }
+        }
+        self.published.send_replace(Some(Arc::new(self.ledger.clone())));
+        changes
+    }
+
+    async fn admit_running(
+        &mut self,
+        id: String,
+        mut container: Container,
+        devices: &Pods,
+        deadline: Instant,
+    ) {
+        match self.decide(&container, devices, deadline).await {
+            Ok(pin) => container.pin = pin,
+            Err(error) => {
+                tracing::warn!(%container, %error, "it is running, so it stays on the shared CPUs")
+            }
+        }
+        self.ledger.containers.insert(id, container);
+    }
+
+    async fn devices(&self) -> Pods {
+        Pods::list(&self.kubelet_dir).await.unwrap_or_else(|error| {
+            tracing::warn!(error = format!("{error:#}"), "cannot learn where devices are");
+            Pods::default()
+        })
+    }
+
+    /// `None` leaves it on the shared CPUs.
+    async fn decide(
+        &self,
+        container: &Container,
+        devices: &Pods,
+        deadline: Instant,
+    ) -> Result<Option<Pin>> {
+        let Some(need) = container.need else { return Ok(None) };
+        let (ledger, is_pod_scope) = (&self.ledger, self.scope == Scope::Pod);
+        let mut nodes =
+            if is_pod_scope { ledger.nodes_of_pod(&container.pod_id) } else { Ids::new() };
+        if nodes.is_empty() {
+            let (machine, mut devices) =
+                (ledger.topology.for_plugins(), devices.devices_of(container, is_pod_scope));
+            devices.retain(|_, nodes| nodes.iter().all(|id| machine.nodes.contains(id)));
+            let whole = if is_pod_scope && container.pod_need.cpus >= need.cpus {
+                container.pod_need
+            } else {
+                need
+            };
+            let demands = ledger.demands(whole).into_iter().chain(hints(&devices)).collect();
+            let Some((plugin, alignment)) = ask(&self.host, machine, demands, deadline).await?
+            else {
+                return Ok(None);
+            };
+            nodes = match alignment.refusal {
+                None => alignment.nodes.into_iter().flatten().collect(),
+                Some(refusal) if devices.is_empty() || self.strict_devices => {
+                    bail!("{}: {refusal}", plugin.name())
+                }
+                Some(refusal) => {
+                    tracing::warn!(%container, refusal, "not aligned; pinning it near the devices that the kubelet chose");
+                    devices.into_values().flatten().collect()
+                }
+            };
+        }
+        let pin = ledger.pin(need, &nodes)?;
+        tracing::info!(%container, cpus = list(&pin.cpus), nodes = list(&nodes), "pinned");
+        Ok(Some(pin))
+    }
+}
+
+/// The devices are already chosen, so each resource has just the one set of nodes.
+fn hints(devices: &BTreeMap<String, Ids>) -> impl Iterator<Item = Demand> {
+    devices.iter().map(|(name, nodes)| {
+        let hint = Hint { nodes: Some(nodes.iter().copied().collect()), preferred: true };
+        Demand { name: name.clone(), supply: Supply::Hints(vec![hint]) }
+    })
+}
+
+/// The first enforcing plugin that answers. It is an error if one that fails closed does not.
+async fn ask(
+    host: &Host,
+    machine: Machine,
+    demands: Arc<[Demand]>,
+    deadline: Instant,
+) -> Result<Option<(Arc<Plugin>, Alignment)>> {
+    ask_among(host, &host.plugins().deciding(Interface::Topology), machine, demands, deadline).await
+}
+
+pub(super) async fn ask_among(
+    host: &Host,
+    plugins: &[&Arc<Plugin>],
+    machine: Machine,
+    demands: Arc<[Demand]>,
+    deadline: Instant,
+) -> Result<Option<(Arc<Plugin>, Alignment)>> {
+    let (snapshot, machine, mut answer) = (host.model.snapshot(), Arc::new(machine), Ok(None));
+    let context = Context::new(Arc::new(ClusterFacts(snapshot.clone())), deadline);
+    host.await_grants(plugins.iter().copied(), Duration::from_millis(100)).await;
+    let consult = async |plugin: &Arc<Plugin>| {
+        let call = plugin.align(&context, machine.clone(), demands.clone());
+        host.consult(plugin, Interface::Topology, &snapshot, call).await
+    };
+    for &plugin in plugins.iter().filter(|plugin| plugin.config().mode == Mode::Enforce) {
+        match consult(plugin).await {
+            Ok(None) => continue,
+            Ok(Some(alignment)) => answer = Ok(Some((plugin.clone(), alignment))),
+            Err(failure) if plugin.config().fails_closed(Interface::Topology) => {
+                answer = Err(anyhow::anyhow!("{}: failed closed: {failure}", plugin.name()));
+            }
+            Err(_) => {}
+        }
+        break;
+    }
+    for &plugin in plugins.iter().filter(|plugin| plugin.config().mode == Mode::Monitor) {
+        if let Ok(Some(Alignment { nodes, refusal, .. })) = consult(plugin).await
+            && plugin.may_log()
+        {
+            tracing::info!(plugin = plugin.name(), ?nodes, refusal, "monitored");
+        }
+    }
+    answer
+}

@@ -1,0 +1,30 @@
+#!/bin/sh
+# The first process of a node's own namespaces. Usage: real_node.sh FOLDER KUBELET
+set -eu
+cd "$1"
+
+# Only loopback, and none of the machine's own settings or folders to change.
+busybox ip link set lo up
+mount --bind -o ro /proc/sys /proc/sys
+for folder in /run /var/lib /var/log /opt; do
+    mount -t tmpfs none "$folder"
+done
+
+# No image can be pulled, so one is made of busybox.
+mkdir -p image/root/bin && cp "$(command -v busybox)" image/root/bin/sleep
+tar -C image/root -cf image/layer.tar . && rm -r image/root
+digest=$(sha256sum image/layer.tar | cut -d' ' -f1)
+echo '{"architecture": "'"$(dpkg --print-architecture)"'", "os": "linux", "config": {"Cmd": ["/bin/sleep", "9999"]},
+       "rootfs": {"type": "layers", "diff_ids": ["sha256:'"$digest"'"]}}' >image/config.json
+echo '[{"Config": "config.json", "RepoTags": ["example.com/app:1"], "Layers": ["layer.tar"]}]' >image/manifest.json
+tar -C image -cf image.tar config.json manifest.json layer.tar
+
+# The file `restart` makes containerd start again.
+while :; do
+    containerd --config containerd.toml &
+    until [ -e restart ]; do sleep 0.1; done
+    kill -KILL $! && wait $! || rm restart
+done &
+until ctr -a containerd.sock -n k8s.io images import --snapshotter native image.tar; do sleep 0.2; done
+"$2" --config kubelet.json --root-dir "$PWD/kubelet" --cert-dir "$PWD/kubelet/pki" --hostname-override real &
+wait
