@@ -68,11 +68,14 @@ pub struct Report {
     as_expected: Option<bool>,
 }
 
+/// A case's `policy` and `prefer_closest`.
+type Overrides = (Option<String>, Option<bool>);
+
 /// The plugins, with the settings that cases have asked for.
 pub struct Evaluator {
     host: Arc<Host>,
     sandbox: Arc<Sandbox>,
-    variants: HashMap<(Option<String>, Option<bool>), Vec<Arc<Plugin>>>,
+    variants: HashMap<Overrides, Vec<Arc<Plugin>>>,
 }
 
 pub fn read(path: &Path) -> Result<(String, Vec<Case>)> {
@@ -132,7 +135,7 @@ impl Evaluator {
     }
 
     /// They fail closed here, so that a failure is shown rather than passed over.
-    fn plugins(&mut self, overrides: (Option<String>, Option<bool>)) -> Result<Vec<Arc<Plugin>>> {
+    fn plugins(&mut self, overrides: Overrides) -> Result<Vec<Arc<Plugin>>> {
         if let Some(known) = self.variants.get(&overrides) {
             return Ok(known.clone());
         }
