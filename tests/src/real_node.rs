@@ -59,8 +59,6 @@ socket_path = "{folder}/nri.sock"
             "evictionHard": {"memory.available": "1Mi"},
             "imageGCHighThresholdPercent": 100,
             "enforceNodeAllocatable": [],
-            // So that it does without setting the kernel's own parameters.
-            "featureGates": {"KubeletInUserNamespace": true},
         });
         files.write("kubelet.json", kubelet.to_string())?;
         fs::create_dir(files.path().join("pods"))?;

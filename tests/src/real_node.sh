@@ -6,6 +6,12 @@ cd "$1"
 # Only loopback, and none of the machine's own settings or folders to change.
 busybox ip link set lo up
 mount --bind -o ro /proc/sys /proc/sys
+# The kubelet insists on these values. It is shown files that have them.
+for setting in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
+    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
+    shown=$(mktemp -p "$PWD") && echo "${setting#*=}" >"$shown"
+    mount --bind "$shown" "/proc/sys/${setting%=*}"
+done
 for folder in /run /var/lib /var/log /opt; do
     mount -t tmpfs none "$folder"
 done
@@ -25,6 +31,6 @@ while :; do
     until [ -e restart ]; do sleep 0.1; done
     kill -KILL $! && wait $! || rm restart
 done &
-until ctr -a containerd.sock -n k8s.io images import --snapshotter native image.tar; do sleep 0.2; done
+until ctr -a "$PWD/containerd.sock" -n k8s.io images import --snapshotter native image.tar; do sleep 0.2; done
 "$2" --config kubelet.json --root-dir "$PWD/kubelet" --cert-dir "$PWD/kubelet/pki" --hostname-override real &
 wait
