@@ -7,7 +7,7 @@ use quarterdeck_sdk::topology::{Amounts, Demand, Machine, Supply};
 use quarterdeck_sdk::{Kind, Pod, Result, cluster};
 use serde::Deserialize;
 
-use crate::{Policy, Settings};
+use crate::Settings;
 
 /// The pods that the published amounts count, as `namespace/name` with commas between.
 const COUNTED: &str = "quarterdeck.dev/pods";
@@ -90,8 +90,7 @@ struct Requirements {
 
 pub fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
     let mut placement = Placement::pass();
-    let never_refuses = matches!(settings.policy, Policy::None | Policy::BestEffort);
-    if never_refuses && settings.max_allowable_numa_nodes.is_none() || pod.request("cpu") < 1000 {
+    if pod.request("cpu") < 1000 {
         return Ok(placement);
     }
     let containers = exclusive_containers();
@@ -156,23 +155,24 @@ impl Topology {
         let mut stocks = RESOURCES.map(|name| self.amounts(name));
         let in_all = |pod: &Pod| [pod.request("cpu") as u64 / 1000, pod.request("memory") as u64];
 
-        // Only their totals are known, so each that asks for whole CPUs is taken to get them.
+        // Only their totals are known, so each is taken to get the whole CPUs that it asks for.
         others.retain(|it| {
-            it.request("cpu") % 1000 == 0
-                && !counted
-                    .split(',')
-                    .any(|name| name.split_once('/') == Some((&it.namespace, &it.name)))
+            !counted.split(',').any(|name| name.split_once('/') == Some((&it.namespace, &it.name)))
         });
         others.sort_by_key(|other| other.created);
         for need in others.iter().map(in_all).filter(|[cpus, _]| *cpus > 0) {
-            take(&machine, &mut stocks, need, true, settings)?;
+            // Its containers may fit one by one where their sum does not.
+            let nodes = choose(&machine, &stocks, need, settings)?.unwrap_or_default();
+            deduct(&machine, &mut stocks, need, &nodes);
         }
         let is_pod_scope =
             self.attributes.iter().any(|it| it.name == "topologyManagerScope" && it.value == "pod");
         let as_one = [(in_all(pod), true)];
         for &(need, lasts) in if is_pod_scope { &as_one } else { containers } {
-            if let Some(refusal) = take(&machine, &mut stocks, need, lasts, settings)? {
-                return Ok(Some(refusal));
+            match choose(&machine, &stocks, need, settings)? {
+                Ok(nodes) if lasts => deduct(&machine, &mut stocks, need, &nodes),
+                Ok(_) => {}
+                Err(refusal) => return Ok(Some(refusal)),
             }
         }
         Ok(None)
@@ -188,28 +188,30 @@ impl Topology {
     }
 }
 
-/// Aligns one need as the node would. Returns why it is refused, if it is.
-fn take(
+/// Aligns one need as the node would: its NUMA nodes, or why it is refused.
+fn choose(
     machine: &Machine,
-    stocks: &mut [Amounts; 2],
+    stocks: &[Amounts; 2],
     need: Need,
-    lasts: bool,
     settings: &Settings,
-) -> Result<Option<String>> {
+) -> Result<std::result::Result<Vec<u32>, String>> {
+    if stocks[0].free.iter().sum::<u64>() < need[0] {
+        return Ok(Err("too few CPUs are free to pin".into()));
+    }
     let demand = |at: usize| Demand {
         name: RESOURCES[at].into(),
         supply: Supply::Amounts(Amounts { request: need[at], ..stocks[at].clone() }),
     };
-    let Some(alignment) = crate::align(machine, &[0, 1].map(demand), settings)? else {
-        return Ok(None);
-    };
-    for (stock, mut left) in
-        stocks.iter_mut().zip(need).filter(|_| lasts && alignment.refusal.is_none())
-    {
-        for &node in alignment.nodes.iter().flatten().chain(&machine.nodes) {
+    let alignment = crate::align(machine, &[0, 1].map(demand), settings)?;
+    Ok(alignment
+        .map_or(Ok(Vec::new()), |it| it.refusal.map_or(Ok(it.nodes.unwrap_or_default()), Err)))
+}
+
+fn deduct(machine: &Machine, stocks: &mut [Amounts; 2], need: Need, nodes: &[u32]) {
+    for (stock, mut left) in stocks.iter_mut().zip(need) {
+        for &node in nodes.iter().chain(&machine.nodes) {
             let taken = left.min(stock.free[node as usize]);
             (stock.free[node as usize], left) = (stock.free[node as usize] - taken, left - taken);
         }
     }
-    Ok(alignment.refusal)
 }

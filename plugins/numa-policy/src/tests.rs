@@ -191,6 +191,7 @@ fn a_pod_is_kept_off_a_node_that_would_refuse_it_with_pods_in_flight_counted() {
         ("split", ["3", "3"]),
         ("promised", ["6", "2"]),
         ("counted", ["6", "2"]),
+        ("full", ["2", "1"]),
     ] {
         let metadata =
             json!({"name": name, "annotations": {"quarterdeck.dev/pods": "default/old"}});
@@ -205,13 +206,14 @@ fn a_pod_is_kept_off_a_node_that_would_refuse_it_with_pods_in_flight_counted() {
         Node::new("promised").pod(pod("sent")),
         Node::new("counted").pod(pod("old")),
         Node::new("unknown"),
+        Node::new("full"),
     ]);
-    let rejected = |class: &str| {
+    let rejected = |class: &str, policy: &str| {
         let containers = json!([{"resources": {"limits": {"cpu": "4", "memory": "1Gi"}}}]);
         testing::set_pod_object(
             &json!({"spec": {"containers": containers}, "status": {"qosClass": class}}),
         );
-        let settings = serde_json::from_value(json!({"policy": "single-numa-node"})).unwrap();
+        let settings = serde_json::from_value(json!({"policy": policy})).unwrap();
         Vec::from_iter(
             scheduling::place(&pod("new"), &nodes, &settings)
                 .unwrap()
@@ -220,5 +222,7 @@ fn a_pod_is_kept_off_a_node_that_would_refuse_it_with_pods_in_flight_counted() {
                 .flat_map(|it| it.nodes),
         )
     };
-    assert_eq!((rejected("Guaranteed"), rejected("Burstable")), (vec![1, 2], vec![]));
+    assert_eq!(rejected("Guaranteed", "single-numa-node"), [1, 2, 5]);
+    assert_eq!(rejected("Guaranteed", "best-effort"), [5]);
+    assert!(rejected("Burstable", "single-numa-node").is_empty());
 }

@@ -26,6 +26,8 @@ pub struct Container {
     pub need: Option<Need>,
     /// What its pod asks for in all.
     pub pod_need: Need,
+    /// The kernel may hold those on any node, and kills a container that cannot reach them.
+    pub has_huge_pages: bool,
     /// What the runtime has, or has been told.
     pub cpus: Ids,
     pub mems: Ids,
@@ -89,39 +91,53 @@ impl Ledger {
             .values()
             .filter(|it| it.pod_id == pod_id)
             .filter_map(|it| it.pin.as_ref());
-        pins.flat_map(|pin| self.nodes_of(&pin.cpus).into_iter().chain(pin.memory.keys().copied()))
-            .collect()
+        pins.flat_map(|pin| self.nodes_of_pin(pin)).collect()
+    }
+
+    pub fn nodes_of_pin(&self, pin: &Pin) -> Ids {
+        self.nodes_of(&pin.cpus).into_iter().chain(pin.memory.keys().copied()).collect()
     }
 
     /// Takes from these nodes first, and then from the nearest. No nodes means anywhere.
     pub fn pin(&self, need: Need, nodes: &Ids) -> Result<Pin> {
-        let (mut free, mut cpus) = (self.free_cpus(), Ids::new());
-        ensure!(
-            free.len() >= need.cpus as usize,
-            "it needs {} CPUs of its own, and {} are free",
-            need.cpus,
-            free.len()
-        );
+        let free = self.free_cpus();
+        let (wanted, left) = (need.cpus as usize, free.len());
+        ensure!(left >= wanted, "it needs {wanted} CPUs of its own, and {left} are free");
+        let cpus = self.take(free, wanted, nodes);
+        Ok(Pin { memory: self.place_memory(need.memory, nodes), cpus })
+    }
+
+    /// A pin, no longer in the ledger, for a new need, if that fits on the nodes that it has.
+    pub fn resize(&self, old: &Pin, need: Need) -> Option<Pin> {
+        let (nodes, wanted) = (self.nodes_of_pin(old), need.cpus as usize);
+        let mut cpus = self.take(old.cpus.clone(), wanted, &nodes);
+        cpus.extend(self.take(&self.free_cpus() - &old.cpus, wanted - cpus.len(), &nodes));
+        (cpus.len() == wanted && self.nodes_of(&cpus).is_subset(&nodes))
+            .then(|| Pin { memory: self.place_memory(need.memory, &nodes), cpus })
+    }
+
+    fn take(&self, mut free: Ids, wanted: usize, nodes: &Ids) -> Ids {
+        let mut cpus = Ids::new();
         for node in self.nearest_first(nodes) {
             // Whole cores first. Then the threads of cores that are already split, to keep the rest whole.
             for core in &node.cores {
-                if core.is_subset(&free) && cpus.len() + core.len() <= need.cpus as usize {
+                if core.is_subset(&free) && cpus.len() + core.len() <= wanted {
                     cpus.extend(core.iter().filter_map(|cpu| free.take(cpu)));
                 }
             }
             let mut cores = Vec::from_iter(node.cores.iter().map(|core| core & &free));
             cores.sort_by_key(Ids::len);
-            cpus.extend(Vec::from_iter(
-                cores.into_iter().flatten().take(need.cpus as usize - cpus.len()),
-            ));
+            cpus.extend(Vec::from_iter(cores.into_iter().flatten().take(wanted - cpus.len())));
         }
-        Ok(Pin { memory: self.place_memory(need.memory, nodes), cpus })
+        cpus
     }
 
     /// The pin that a container already has, if it is one that it could have been given.
     pub fn adopt(&self, container: &Container) -> Option<Pin> {
         let need = container.need.filter(|it| it.cpus as usize == container.cpus.len())?;
-        let mut memory = self.place_memory(need.memory, &container.mems);
+        let near = self.nodes_of(&container.cpus);
+        let nodes = if container.has_huge_pages { &near } else { &container.mems };
+        let mut memory = self.place_memory(need.memory, nodes);
         memory.retain(|node, _| container.mems.is_empty() || container.mems.contains(node));
         container
             .cpus
@@ -158,7 +174,7 @@ impl Ledger {
         order.into_iter().map(|(_, node)| node).collect()
     }
 
-    fn nodes_of(&self, cpus: &Ids) -> Ids {
+    pub fn nodes_of(&self, cpus: &Ids) -> Ids {
         self.topology
             .nodes
             .iter()
@@ -214,6 +230,19 @@ mod tests {
         assert_eq!(take(ledger, 1, 1, "2"), "5 on 0");
         assert_eq!(list(&ledger.shared()), "0,3,9,11");
         assert!(ledger.pin(Need { cpus: 4, memory: 0 }, &Ids::new()).is_err());
+    }
+
+    #[test]
+    fn a_resized_pin_keeps_its_cpus_while_its_nodes_have_room() {
+        let old = Pin { cpus: [3, 9].into(), memory: [(1, 1)].into() };
+        let resized = |cpus, memory| {
+            let pin = ledger().resize(&old, Need { cpus, memory })?;
+            Some((list(&pin.cpus), pin.memory.len()))
+        };
+        assert_eq!(resized(1, 1), Some(("3".into(), 1)));
+        assert_eq!(resized(3, 1), Some(("2-3,9".into(), 1)));
+        assert_eq!(resized(2, 9), Some(("3,9".into(), 2)));
+        assert_eq!(resized(5, 1), None);
     }
 
     #[test]

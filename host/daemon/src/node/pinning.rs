@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context as _, Result, bail};
 use quarterdeck_runtime::wit::topology::{Alignment, Demand, Hint, Machine, Supply};
 use quarterdeck_runtime::{Context, Interface, Mode, Plugin};
 use tokio::sync::watch;
@@ -20,6 +20,8 @@ use crate::host::Answer;
 
 /// The runtime waits 2 s, and then goes on without this daemon.
 const BUDGET: Duration = Duration::from_millis(1500);
+
+const NO_DEVICES: &str = "cannot learn where devices are";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Scope {
@@ -38,6 +40,7 @@ pub struct Pinner {
 }
 
 /// A new cpuset for a container. No `mems` leaves those as they are.
+#[derive(Clone)]
 pub struct Change {
     pub id: String,
     pub cpus: Ids,
@@ -69,7 +72,8 @@ impl Pinner {
                 .extend((container.need.is_some() && container.pin.is_none()).then(|| id.clone()));
             self.ledger.containers.insert(id, container);
         }
-        let devices = if unpinned.is_empty() { Pods::default() } else { self.devices().await };
+        let devices =
+            if unpinned.is_empty() { Pods::default() } else { self.devices_or_none().await };
         for id in unpinned {
             if let Some(container) = self.ledger.containers.remove(&id) {
                 self.admit_running(id, container, &devices, deadline).await;
@@ -83,7 +87,11 @@ impl Pinner {
         let deadline = Instant::now() + BUDGET;
         self.ledger.containers.remove(&id);
         if container.need.is_some() {
-            let decided = self.decide(&container, &self.devices().await, deadline).await;
+            let devices = match self.strict_devices {
+                true => Pods::list(&self.kubelet_dir).await.context(NO_DEVICES)?,
+                false => self.devices_or_none().await,
+            };
+            let decided = self.decide(&container, &devices, deadline).await;
             container.pin =
                 decided.inspect_err(|error| tracing::warn!(%container, %error, "refused"))?;
         }
@@ -99,13 +107,28 @@ impl Pinner {
             tracing::warn!(%container, "{}", super::run::STATIC_MANAGER);
             container.cpus = resized.cpus;
         }
-        if resized.need.map(|it| it.cpus) == container.need.map(|it| it.cpus) {
-            self.ledger.containers.insert(id, container);
-        } else {
-            (container.need, container.pin) = (resized.need, None);
-            self.admit_running(id, container, &self.devices().await, deadline).await;
+        if resized.need != container.need {
+            container.need = resized.need;
+            container.pin.take_if(|_| resized.need.is_none());
+            let in_place = container.pin.as_ref().zip(resized.need);
+            match in_place.and_then(|(old, need)| self.ledger.resize(old, need)) {
+                Some(pin) => container.pin = Some(pin),
+                None => {
+                    self.admit_running(id, container, &self.devices_or_none().await, deadline)
+                        .await;
+                    return self.changes();
+                }
+            }
         }
+        self.ledger.containers.insert(id, container);
         self.changes()
+    }
+
+    /// Notes the cpuset that the runtime really has for a container.
+    pub fn observe(&mut self, Change { id, cpus, mems }: Change) {
+        if let Some(container) = self.ledger.containers.get_mut(&id) {
+            (container.cpus, container.mems) = (cpus, mems);
+        }
     }
 
     pub fn release(&mut self, id: &str) {
@@ -121,6 +144,7 @@ impl Pinner {
         );
         for (id, container) in &mut self.ledger.containers {
             let (cpus, mems) = match &container.pin {
+                Some(pin) if container.has_huge_pages => (&pin.cpus, with_memory.clone()),
                 Some(pin) => (&pin.cpus, pin.memory.keys().copied().collect()),
                 None if container.mems.is_empty() => (&shared, Ids::new()),
                 None => (&shared, with_memory.clone()),
@@ -144,15 +168,15 @@ impl Pinner {
         match self.decide(&container, devices, deadline).await {
             Ok(pin) => container.pin = pin,
             Err(error) => {
-                tracing::warn!(%container, %error, "it is running, so it stays on the shared CPUs")
+                tracing::warn!(%container, %error, "it is running, so it keeps the CPUs that it has")
             }
         }
         self.ledger.containers.insert(id, container);
     }
 
-    async fn devices(&self) -> Pods {
+    async fn devices_or_none(&self) -> Pods {
         Pods::list(&self.kubelet_dir).await.unwrap_or_else(|error| {
-            tracing::warn!(error = format!("{error:#}"), "cannot learn where devices are");
+            tracing::warn!(error = format!("{error:#}"), "{NO_DEVICES}");
             Pods::default()
         })
     }
@@ -182,18 +206,26 @@ impl Pinner {
             else {
                 return Ok(None);
             };
+            let near = Ids::from_iter(devices.into_values().flatten());
+            let chosen = alignment.nodes.map(Ids::from_iter);
+            // Every node, and not preferred, is how a lenient policy gives up.
+            let gave_up = !alignment.preferred
+                && chosen.as_ref().is_some_and(|it| it.len() == ledger.topology.nodes.len());
             nodes = match alignment.refusal {
-                None => alignment.nodes.into_iter().flatten().collect(),
-                Some(refusal) if devices.is_empty() || self.strict_devices => {
+                Some(refusal) if near.is_empty() || self.strict_devices => {
                     bail!("{}: {refusal}", plugin.name())
                 }
-                Some(refusal) => {
+                None if near.is_empty() || !gave_up => chosen.unwrap_or_default(),
+                refusal => {
                     tracing::warn!(%container, refusal, "not aligned; pinning it near the devices that the kubelet chose");
-                    devices.into_values().flatten().collect()
+                    near
                 }
             };
         }
         let pin = ledger.pin(need, &nodes)?;
+        if !nodes.is_empty() && !ledger.nodes_of(&pin.cpus).is_subset(&nodes) {
+            tracing::warn!(%container, nodes = list(&nodes), "too few CPUs are free there, so some are on other nodes");
+        }
         tracing::info!(%container, cpus = list(&pin.cpus), nodes = list(&nodes), "pinned");
         Ok(Some(pin))
     }

@@ -79,6 +79,10 @@ messages! {
     Resources {
         memory: Option<Memory> = (message, optional, tag = "1"),
         cpu: Option<Cpu> = (message, optional, tag = "2"),
+        huge_pages: Vec<HugePages> = (message, repeated, tag = "3"),
+    }
+    HugePages {
+        limit: u64 = (uint64, tag = "2"),
     }
     Memory {
         limit: Option<Number> = (message, optional, tag = "1"),

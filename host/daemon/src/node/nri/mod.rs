@@ -17,11 +17,14 @@ use super::ledger::{Container, Need};
 use super::pinning::{Change, Pinner};
 
 const CREATE: i32 = 4;
+const CREATED: i32 = 5;
 const UPDATE: i32 = 8;
 const STOP: i32 = 10;
 const REMOVE: i32 = 11;
 const STOPPED: i32 = 4;
 
+/// A client's calls have odd numbers.
+const REGISTRATION: u32 = 1;
 /// gRPC's code for an error of no particular kind.
 const UNKNOWN: i32 = 2;
 const SHARES_PER_CPU: i64 = 1024;
@@ -31,26 +34,32 @@ pub async fn serve(socket: &Path, pinner: &mut Pinner) -> Result<Infallible> {
     let stream = UnixStream::connect(socket)
         .await
         .with_context(|| format!("connecting to {} (is NRI on?)", socket.display()))?;
-    let payload =
-        wire::Registration { name: "quarterdeck".into(), index: "50".into() }.encode_to_vec();
-    let register = wire::Request {
-        service: "nri.pkg.api.v1alpha1.Runtime".into(),
-        method: "RegisterPlugin".into(),
-        payload,
-    };
     let (mut connection, mut existing) = (Wire::new(stream), wire::Synchronize::default());
-    connection
-        .write(Frame { channel: RUNTIME, call: 1, kind: REQUEST, body: register.encode_to_vec() })
-        .await?;
+    let registration = wire::Registration { name: "quarterdeck".into(), index: "50".into() };
+    connection.write(call_runtime(REGISTRATION, "RegisterPlugin", &registration)).await?;
+    // Updates that no event could carry. One batch is under way at a time.
+    let (mut last_call, mut pushed) = (REGISTRATION, Vec::new());
     loop {
+        if pushed.is_empty() && pinner.published.borrow().is_some() {
+            pushed = pinner.changes();
+            if !pushed.is_empty() {
+                last_call = last_call.checked_add(2).context("the call numbers are used up")?;
+                let batch = wire::Updates { updates: updates(pushed.clone()), more: false };
+                connection.write(call_runtime(last_call, "UpdateContainers", &batch)).await?;
+            }
+        }
         let Frame { channel, call, body, .. } = connection.read().await?;
         if channel == RUNTIME {
-            match wire::Response::decode(&*body)?.status {
-                Some(status) if status.code != 0 => {
+            match wire::Response::decode(&*body)?.status.filter(|status| status.code != 0) {
+                Some(status) if call == REGISTRATION => {
                     bail!("the runtime refuses this plugin: {}", status.message)
                 }
-                _ => continue,
+                Some(status) => tracing::warn!(error = status.message, "cannot update cpusets"),
+                None => {}
             }
+            // They may have overwritten a later answer, which is then sent again.
+            pushed.drain(..).for_each(|change| pinner.observe(change));
+            continue;
         }
         let response = match answer(wire::Request::decode(&*body)?, pinner, &mut existing).await {
             Ok(payload) => wire::Response { status: Some(Default::default()), payload },
@@ -66,6 +75,15 @@ pub async fn serve(socket: &Path, pinner: &mut Pinner) -> Result<Infallible> {
     }
 }
 
+fn call_runtime(call: u32, method: &str, payload: &impl Message) -> Frame {
+    let request = wire::Request {
+        service: "nri.pkg.api.v1alpha1.Runtime".into(),
+        method: method.into(),
+        payload: payload.encode_to_vec(),
+    };
+    Frame { channel: RUNTIME, call, kind: REQUEST, body: request.encode_to_vec() }
+}
+
 async fn answer(
     request: wire::Request,
     pinner: &mut Pinner,
@@ -78,7 +96,8 @@ async fn answer(
     };
     let changes = match request.method.as_str() {
         "Configure" => {
-            let events = [CREATE, UPDATE, STOP, REMOVE].iter().map(|event| 1 << (event - 1)).sum();
+            let events =
+                [CREATE, CREATED, UPDATE, STOP, REMOVE].iter().map(|event| 1 << (event - 1)).sum();
             return Ok(wire::Subscription { events }.encode_to_vec());
         }
         "Synchronize" => {
@@ -122,14 +141,22 @@ async fn answer(
             pinner.changes()
         }
         method => {
-            // These can carry no updates, which so wait for the next event.
-            if method == "RemoveContainer" {
-                pinner.release(&event()?.1.id);
-            } else if method == "StateChange"
-                && let wire::StateChange { event: REMOVE, container: Some(container) } =
-                    Message::decode(&*request.payload)?
-            {
+            let (kind, container) = match method {
+                "PostCreateContainer" => (CREATED, event()?.1),
+                "RemoveContainer" => (REMOVE, event()?.1),
+                "StateChange" => {
+                    let change = wire::StateChange::decode(&*request.payload)?;
+                    (change.event, change.container.unwrap_or_default())
+                }
+                _ => Default::default(),
+            };
+            if kind == REMOVE {
                 pinner.release(&container.id);
+            } else if kind == CREATED {
+                // The runtime drops updates for a container that it is still creating.
+                let Container { cpus, mems, .. } =
+                    describe(&Default::default(), &container, resources_of(&container));
+                pinner.observe(Change { id: container.id, cpus, mems });
             }
             Vec::new()
         }
@@ -178,6 +205,7 @@ fn describe(
             .and_then(|linux| linux.resources.as_ref())
             .map(need)
             .unwrap_or_default(),
+        has_huge_pages: resources.is_some_and(|it| it.huge_pages.iter().any(|it| it.limit > 0)),
         cpus: parse_list(&cpu.cpus).unwrap_or_default(),
         mems: parse_list(&cpu.mems).unwrap_or_default(),
         pin: None,
@@ -187,6 +215,7 @@ fn describe(
 fn resources(change: &Change) -> wire::Resources {
     wire::Resources {
         memory: None,
+        huge_pages: Vec::new(),
         cpu: Some(wire::Cpu { shares: None, cpus: list(&change.cpus), mems: list(&change.mems) }),
     }
 }

@@ -1,5 +1,7 @@
 //! The node daemon under a real kubelet, containerd and runc.
 
+mod large_machine;
+
 use std::fs;
 use std::process::Command;
 
