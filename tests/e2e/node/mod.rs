@@ -131,7 +131,7 @@ async fn containers_are_pinned_across_a_plugin_swap_a_kill_and_a_restart_of_the_
     let _scheduler = Daemon::on(&cluster).plugin_with(PLUGIN, grant).start().await?;
     cluster.admin.create(&objects::node("real")).await?;
     let next = cluster.admin.create(&guaranteed("next", 1)).await?;
-    until_told(&cluster, &next, "numa-policy: the machine has too little cpu free").await;
+    until_told(&cluster, &next, "numa-policy: too few CPUs are free to pin").await;
 
     // Each time the ledger is rebuilt with no new decision, and a newcomer keeps off the pinned CPU.
     daemon.kill();
