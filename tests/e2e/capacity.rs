@@ -316,3 +316,25 @@ fn the_worked_example_holds_the_big_pod_and_passes_the_small_one() -> Result<()>
     );
     Ok(())
 }
+
+#[tokio::test]
+async fn a_pod_that_changes_no_room_is_still_followed_by_a_report() -> Result<()> {
+    let peering = Peering::start(nodes(&[2]), &json!({}), &json!({"heartbeat": "1h"})).await?;
+    let (remote, report) = (
+        &peering.provider.admin,
+        objects::reference("v1", "ConfigMap", "default", "quarterdeck-capacity"),
+    );
+    // Twice, since what follows the very first report could pass for one.
+    for name in ["first", "second"] {
+        let sent = std::time::UNIX_EPOCH.elapsed()?.as_millis() as u64;
+        let unlisted = json!({"spec": {"nodeName": "unlisted"}});
+        remote.create(&objects::merged(objects::pod(name), &unlisted)).await?;
+        eventually("a report is late enough to count it", async || {
+            let stored = remote.get(&report).await?;
+            let text = stored["data"]["report.json"].as_str().unwrap_or_default();
+            anyhow::Ok(serde_json::from_str::<Value>(text)?["written"].as_u64() > Some(sent + 1200))
+        })
+        .await;
+    }
+    Ok(())
+}

@@ -23,8 +23,8 @@ pub struct Pod {
     pub created: u64,
     /// When a kubelet took it on, by that kubelet's clock and cut to a whole second.
     pub started: Option<u64>,
-    /// When its `PodScheduled` condition last changed, or else when it was created.
-    pub(crate) scheduled: u64,
+    /// When its `PodScheduled` condition last changed. A virtual kubelet may wipe that for a while.
+    pub(crate) scheduled: Option<u64>,
     /// Whether it comes with its node, as the pods of DaemonSets and mirror pods do.
     pub comes_with_node: bool,
     /// Its priority.
@@ -108,7 +108,7 @@ impl Pod {
             (metadata.created(), unsupported(&spec), status.is_ready());
         let condition = status.conditions.iter().find(|it| it.r#type == "PodScheduled");
         let scheduled =
-            condition.and_then(|it| it.last_transition_time.as_ref()).map_or(created, milliseconds);
+            condition.and_then(|it| it.last_transition_time.as_ref()).map(milliseconds);
         let comes_with_node = matches!(metadata.controller_kind(), Some("DaemonSet" | "Node"));
         let replica = Replica::of(&metadata, !spec.node_name.is_empty(), &status).map(Box::new);
         let pending = spec.node_name.is_empty().then(|| Pending {

@@ -61,7 +61,7 @@ impl Snapshot {
         pods.filter(move |pod| match pod.started {
             _ if pod.comes_with_node => false,
             Some(at) => at + REPORTING_LAG_MS > written,
-            None => pod.node.is_none() || pod.scheduled + LONGEST_FLIGHT_MS > written,
+            None => pod.node.is_none() || pod.scheduled.is_none_or(|at| at + LONGEST_FLIGHT_MS > written),
         })
     }
 
@@ -117,6 +117,7 @@ mod tests {
             ("reported", "Job", json!({"startTime": at("09:58")})),
             ("just-started", "Job", json!({"startTime": at("09:59")})),
             ("sent", "Job", bound("06:00")),
+            ("status-wiped", "Job", json!({})),
             ("held-up", "Job", bound("04:00")),
             ("never-offloaded", "DaemonSet", bound("09:00")),
         ] {
@@ -126,7 +127,7 @@ mod tests {
             model.simulate(&Feed::Pods, Key::new(None, name), Some(&pod.to_string())).unwrap();
         }
         assert!(
-            model.snapshot().in_flight(0).map(|pod| &*pod.key.name).eq(["just-started", "sent"])
+            model.snapshot().in_flight(0).map(|pod| &*pod.key.name).eq(["just-started", "sent", "status-wiped"])
         );
     }
 

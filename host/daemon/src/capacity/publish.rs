@@ -26,7 +26,7 @@ pub(super) async fn run(host: Arc<Host>, client: Client, config: Publish) {
         (Disclosure { nodes, labels, taints }, format!("{}/{}", config.namespace, config.name));
     let config_maps = Api::<ConfigMap>::namespaced(client, &config.namespace);
     let (mut cluster, mut last, mut problem) = (host.model.subscribe(), None::<Report>, None);
-    let (mut heartbeat, mut follow_up) = (Instant::now(), None);
+    let (mut heartbeat, mut follow_up, mut arrivals) = (Instant::now(), None, 0);
     loop {
         // Old room must not go out under a new time, nor a watch's brief try count as its return.
         while !host.model.snapshot().is_current() {
@@ -39,7 +39,9 @@ pub(super) async fn run(host: Arc<Host>, client: Client, config: Publish) {
         let (report, seen) = (Report::of(&snapshot, &disclosure, written), progress(&snapshot));
         drop(snapshot);
         let mut pause = config.interval();
-        if last.as_ref().is_none_or(|last| !last.says_the_same_as(&report)) {
+        // A pod that arrives as its like leaves changes no room, yet consumers wait to hear of it.
+        let has_arrivals = std::mem::replace(&mut arrivals, seen.1) != seen.1;
+        if has_arrivals || last.as_ref().is_none_or(|last| !last.says_the_same_as(&report)) {
             follow_up = Some(started + FOLLOW_UP);
         }
         if follow_up.is_some() || started >= heartbeat {
