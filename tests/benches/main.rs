@@ -2,6 +2,7 @@
 
 mod admission;
 mod capacity;
+mod languages;
 mod load;
 mod pools;
 mod reload;
@@ -43,6 +44,8 @@ enum Benchmark {
     Topology(topology::Options),
     /// How many busy pods a scale-down kills
     Victims(victims::Options),
+    /// The same policy in five languages, and replaying a log
+    Languages(languages::Options),
 }
 
 // One thread, so that the load leaves the other cores to what is being measured.
@@ -56,6 +59,7 @@ async fn main() -> Result<()> {
         Some(Benchmark::Capacity(options)) => capacity::run(&options).await?,
         Some(Benchmark::Pools(options)) => pools::run(&options).await?,
         Some(Benchmark::Topology(options)) => topology::run(&options).await?,
+        Some(Benchmark::Languages(options)) => languages::run(&options)?,
         None => return Ok(Arguments::command().print_help()?),
     };
     if cfg!(debug_assertions) {

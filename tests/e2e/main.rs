@@ -3,6 +3,7 @@
 //! They share one binary, so that it is linked once and control planes are bounded across them.
 
 mod admission;
+mod authoring;
 mod capacity;
 mod commands;
 mod demo;
@@ -12,6 +13,7 @@ mod pod_defaults;
 mod pod_security;
 mod pools;
 mod probe;
+mod rollout;
 mod scale_down;
 mod scheduling;
 mod testbed;

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use imbl::ordmap::DiffItem;
 use serde_json::{Map, Value};
 
 use crate::Key;
@@ -43,6 +44,16 @@ impl Objects {
             .take_while(|(key, _)| namespace.is_none_or(|namespace| *key.namespace == *namespace))
             .map(|(_, json)| json.clone())
             .collect()
+    }
+
+    /// The objects that are new or different. It costs by the changes, not by the objects.
+    pub fn changed_since(&self, earlier: Option<&Self>) -> Vec<Arc<str>> {
+        let Some(earlier) = earlier else { return self.list(None) };
+        let changes = earlier.0.diff(&self.0).filter_map(|change| match change {
+            DiffItem::Add(_, json) | DiffItem::Update { new: (_, json), .. } => Some(json.clone()),
+            DiffItem::Remove(..) => None,
+        });
+        changes.collect()
     }
 }
 

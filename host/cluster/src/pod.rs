@@ -107,8 +107,7 @@ impl Pod {
         let (created, unsupported, ready) =
             (metadata.created(), unsupported(&spec), status.is_ready());
         let condition = status.conditions.iter().find(|it| it.r#type == "PodScheduled");
-        let scheduled =
-            condition.and_then(|it| it.last_transition_time.as_ref()).map(milliseconds);
+        let scheduled = condition.and_then(|it| it.last_transition_time.as_ref()).map(milliseconds);
         let comes_with_node = matches!(metadata.controller_kind(), Some("DaemonSet" | "Node"));
         let replica = Replica::of(&metadata, !spec.node_name.is_empty(), &status).map(Box::new);
         let pending = spec.node_name.is_empty().then(|| Pending {

@@ -61,7 +61,10 @@ impl Snapshot {
         pods.filter(move |pod| match pod.started {
             _ if pod.comes_with_node => false,
             Some(at) => at + REPORTING_LAG_MS > written,
-            None => pod.node.is_none() || pod.scheduled.is_none_or(|at| at + LONGEST_FLIGHT_MS > written),
+            None => {
+                pod.node.is_none()
+                    || pod.scheduled.is_none_or(|at| at + LONGEST_FLIGHT_MS > written)
+            }
         })
     }
 
@@ -126,9 +129,11 @@ mod tests {
                 json!({"metadata": metadata, "spec": {"nodeName": "virtual"}, "status": status});
             model.simulate(&Feed::Pods, Key::new(None, name), Some(&pod.to_string())).unwrap();
         }
-        assert!(
-            model.snapshot().in_flight(0).map(|pod| &*pod.key.name).eq(["just-started", "sent", "status-wiped"])
-        );
+        assert!(model.snapshot().in_flight(0).map(|pod| &*pod.key.name).eq([
+            "just-started",
+            "sent",
+            "status-wiped"
+        ]));
     }
 
     #[test]

@@ -75,6 +75,11 @@ impl Snapshot {
         Err(format!("cannot read {query}: {cause}"))
     }
 
+    /// Whether it is too soon to say if the objects of a query can be read.
+    pub fn is_listing(&self, query: &Query) -> bool {
+        matches!(self.progress(&Feed::Objects(query.clone())), None | Some(Progress::Listing))
+    }
+
     /// How much has changed so far.
     pub fn versions(&self) -> Versions {
         self.versions

@@ -81,6 +81,19 @@ impl Target {
         Self(format!("/api/v1/nodes/{name}"))
     }
 
+    pub fn policy_report(namespace: Option<&str>, name: &str) -> Self {
+        let reports = namespace
+            .map_or("clusterpolicyreports".into(), |it| format!("namespaces/{it}/policyreports"));
+        Self(format!("/apis/wgpolicyk8s.io/v1alpha2/{reports}/{name}"))
+    }
+
+    pub async fn apply(&self, client: &Client, object: &Value) -> kube::Result<()> {
+        let uri = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.0);
+        send(client, Method::PATCH, uri, "apply-patch+yaml", object.to_string().into())
+            .await
+            .map(drop)
+    }
+
     pub async fn get(&self, client: &Client) -> kube::Result<Value> {
         let reply = send(client, Method::GET, self.0.clone(), "json", Vec::new()).await?;
         serde_json::from_str(&reply).map_err(kube::Error::SerdeError)

@@ -10,6 +10,8 @@ use quarterdeck_formats::{file, is_subdomain};
 use quarterdeck_runtime::{Loader, Mode, Sandbox};
 use serde::Deserialize;
 
+use crate::admission::audit;
+use crate::decisions::log;
 use crate::{capacity, pools};
 
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
@@ -31,6 +33,9 @@ pub struct Config {
     pub capacity: capacity::Config,
     #[serde(deserialize_with = "or_default")]
     pub pools: Vec<pools::Pool>,
+    #[serde(deserialize_with = "or_default")]
+    pub audit: audit::Config,
+    pub decision_log: Option<log::Config>,
 }
 
 #[derive(Debug, Default, Clone, Deserialize)]
@@ -137,6 +142,8 @@ impl Config {
         ensure!(valid, "`scaleDown.settleTime` must be 2s at most");
         config.capacity.validate().context("capacity")?;
         pools::validate(&config.pools)?;
+        config.audit.validate().context("audit")?;
+        config.decision_log.iter().try_for_each(log::Config::validate).context("decisionLog")?;
         Ok(config)
     }
 

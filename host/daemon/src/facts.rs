@@ -53,7 +53,7 @@ pub fn grant_error(plugin: &Plugin, snapshot: &Snapshot) -> Option<String> {
     queries(plugin).find_map(|query| snapshot.objects(&query).err())
 }
 
-fn query(grant: &Grant) -> Query {
+pub fn query(grant: &Grant) -> Query {
     let Grant { api_version, kind, namespace } = grant.clone();
     Query { api_version, kind, namespace }
 }

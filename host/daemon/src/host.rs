@@ -1,20 +1,27 @@
 //! What every decision shares: the plugins, the cluster, and the record of what happened.
 
 use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use quarterdeck_cluster::{Feed, Model, Progress, Query, Snapshot};
 use quarterdeck_formats::Labels;
-use quarterdeck_runtime::{Failure, Interface, Match, Plugin, PluginSet};
-use tokio::sync::watch;
+use quarterdeck_runtime::{Context, Failure, Match, Plugin, PluginSet};
+use tokio::sync::{Semaphore, watch};
 
-use crate::facts;
+use crate::decisions::log::{self, Log};
+use crate::decisions::recent::Recent;
+use crate::decisions::{Answer, Question, Tape};
+use crate::facts::{self, ClusterFacts};
 use crate::metrics::Metrics;
 
 /// How long a kind stays after its last grant has gone. A request that began under the old plugins
 /// may still read it.
 const GRANT_LINGER: Duration = Duration::from_secs(30);
+
+const MAX_TRIALS: usize = 256;
+/// Nobody waits for a plugin in monitor mode, so this only bounds its queue.
+pub(crate) const TRIAL_BUDGET: Duration = Duration::from_secs(30);
 
 /// The plugins and the cluster that they decide about.
 pub struct Host {
@@ -23,12 +30,10 @@ pub struct Host {
     pub(crate) metrics: Metrics,
     /// The namespace of the daemon's own pods.
     pub(crate) namespace: String,
-}
-
-/// A plugin's answer, as far as metrics are concerned.
-pub(crate) trait Answer {
-    /// One of a few fixed words.
-    fn outcome(&self) -> &'static str;
+    pub(crate) recent: Recent,
+    log: OnceLock<Log>,
+    /// Places for trials in the background. An offline command has none, and waits for them.
+    trials: Option<Arc<Semaphore>>,
 }
 
 impl Host {
@@ -38,12 +43,31 @@ impl Host {
         model: Arc<Model>,
         namespace: String,
     ) -> Arc<Self> {
-        Arc::new(Self { plugins, model, metrics: Metrics::new(), namespace })
+        let (recent, log) = Default::default();
+        let trials = Some(Semaphore::new(MAX_TRIALS).into());
+        Arc::new(Self { plugins, model, metrics: Metrics::new(), namespace, recent, log, trials })
     }
 
     /// A host whose plugins never change.
     pub fn fixed(plugins: PluginSet, model: Arc<Model>, namespace: String) -> Arc<Self> {
-        Self::new(watch::channel(Arc::new(plugins)).1, model, namespace)
+        let (plugins, metrics) = (watch::channel(Arc::new(plugins)).1, Metrics::new());
+        let (recent, log, trials) = Default::default();
+        Arc::new(Self { plugins, model, metrics, namespace, recent, log, trials })
+    }
+
+    /// Starts the decision log, if there is to be one.
+    pub(crate) fn record(&self, config: Option<log::Config>) -> anyhow::Result<()> {
+        if let Some(config) = config {
+            let _ = self.log.set(Log::start(config, self.metrics.records.clone())?);
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn finish_recording(&self) -> anyhow::Result<()> {
+        match self.log.get() {
+            Some(log) => log.finish().await,
+            None => Ok(()),
+        }
     }
 
     pub(crate) fn plugins(&self) -> Arc<PluginSet> {
@@ -101,10 +125,8 @@ impl Host {
             Progress::Listing => Some(feed.to_string()),
             Progress::Failed(cause) => Some(format!("{feed} ({cause})")),
         });
-        let grants = granted(&self.plugins()).into_iter().map(Feed::Objects);
-        let listing =
-            grants.filter(|feed| matches!(snapshot.progress(feed), None | Some(Progress::Listing)));
-        core.chain(listing.map(|feed| feed.to_string())).collect()
+        let listing = granted(&self.plugins()).into_iter().filter(|it| snapshot.is_listing(it));
+        core.chain(listing.map(|query| Feed::Objects(query).to_string())).collect()
     }
 
     /// Gives the grants of plugins that were only just loaded some time to be listed.
@@ -121,21 +143,59 @@ impl Host {
         }
     }
 
-    /// Makes one call to a plugin, counts it, and logs it if it fails.
-    pub(crate) async fn consult<T: Answer>(
+    /// Asks a plugin in monitor mode, and has `tell` log the answer. A daemon does so in the
+    /// background, or the plugin could use up the time of those that enforce.
+    pub(crate) async fn trial<Q: Question, T: Send + 'static>(
+        self: &Arc<Self>,
+        plugin: &Arc<Plugin>,
+        question: &Q,
+        tell: fn(&Plugin, &Q, Result<Q::Answer, Failure>) -> T,
+    ) -> Option<T> {
+        let (host, own, question) = (self.clone(), plugin.clone(), question.clone());
+        let trial = async move {
+            host.await_grants([&own].into_iter(), TRIAL_BUDGET / 2).await;
+            let snapshot = host.model.snapshot();
+            let context = Context::new(
+                Arc::new(ClusterFacts(snapshot.clone())),
+                Instant::now() + TRIAL_BUDGET,
+            );
+            tell(&own, &question, host.consult(&own, &snapshot, &context, &question).await)
+        };
+        match self.trials.clone().map(Semaphore::try_acquire_owned) {
+            None => return Some(trial.await),
+            Some(Ok(place)) => drop(tokio::spawn(async move { (trial.await, drop(place)) })),
+            Some(Err(_)) => self.metrics.decided(
+                plugin,
+                Q::INTERFACE,
+                Err(&Failure::Overloaded),
+                Duration::ZERO,
+            ),
+        }
+        None
+    }
+
+    /// Makes one call to a plugin, counts and records it, and logs it if it fails.
+    pub(crate) async fn consult<Q: Question>(
         &self,
-        plugin: &Plugin,
-        interface: Interface,
+        plugin: &Arc<Plugin>,
         snapshot: &Snapshot,
-        call: impl Future<Output = Result<T, Failure>>,
-    ) -> Result<T, Failure> {
-        let start = Instant::now();
+        context: &Context,
+        question: &Q,
+    ) -> Result<Q::Answer, Failure> {
+        let (start, interface) = (Instant::now(), Q::INTERFACE);
+        let log = self.log.get().filter(|log| log.samples());
+        let tape = log.map(|_| Tape::recording(context.facts.clone()));
+        let taped = tape.clone().map(|facts| Context { facts, ..context.clone() });
         let result = match facts::grant_error(plugin, snapshot) {
             Some(error) => Err(Failure::Unavailable(error)),
-            None => call.await,
+            None => question.clone().put(plugin, taped.as_ref().unwrap_or(context)).await,
         };
-        let outcome = result.as_ref().map(Answer::outcome);
-        self.metrics.decided(plugin, interface, outcome, start.elapsed());
+        let took = start.elapsed();
+        self.metrics.decided(plugin, interface, result.as_ref().map(Answer::outcome), took);
+        self.recent.note(plugin, context, question, &result, took);
+        if let Some((log, tape)) = log.zip(tape) {
+            log.record(plugin, context, question.clone(), &tape, result.clone()).await;
+        }
         if let Err(failure) = &result
             && plugin.may_log()
         {

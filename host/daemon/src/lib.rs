@@ -7,9 +7,11 @@
 
 pub mod admission;
 mod api;
+mod authoring;
 mod capacity;
 pub mod commands;
 mod config;
+mod decisions;
 mod events;
 mod facts;
 mod host;

@@ -27,6 +27,8 @@ pub struct Metrics {
     reports: Family<LabelSet<2>, Gauge>,
     pub pending_pods: Gauge,
     pub probes: Counter,
+    pub audited: Counter,
+    pub records: Family<LabelSet<1>, Counter>,
     pub pools: pools::Metrics,
 }
 
@@ -44,6 +46,8 @@ impl Metrics {
             reports: Family::default(),
             pending_pods: Gauge::default(),
             probes: Counter::default(),
+            audited: Counter::default(),
+            records: Family::default(),
             pools: pools::Metrics::new(),
         }
     }
@@ -95,6 +99,12 @@ impl Metrics {
         let help = "1 while a capacity report is being published, or is followed and fresh";
         registry.register("capacity_report_up", help, self.reports.clone());
         registry.register("probes", "Requests to pods for their load", self.probes.clone());
+        registry.register("audited", "Objects that the audit has looked at", self.audited.clone());
+        registry.register(
+            "records",
+            "Records for the decision log, by result",
+            self.records.clone(),
+        );
         self.pools.register(&mut registry);
 
         let states = ["serving", "stale", "broken", "off"]

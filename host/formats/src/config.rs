@@ -21,6 +21,17 @@ pub fn parse<T: DeserializeOwned + Default>(bytes: &[u8]) -> Result<T> {
     Ok(documents.pop().unwrap_or_default())
 }
 
+/// Parses a file of several documents. Each comes with the line that it starts on.
+pub fn parse_each<T: DeserializeOwned>(bytes: &[u8]) -> Result<Vec<(u64, T)>> {
+    let documents = yaml::documents::<serde_saphyr::Spanned<T>>(&file::decode(bytes)?)?;
+    Ok(documents.into_iter().map(|it| (it.referenced.line(), it.value)).collect())
+}
+
+/// YAML that reads back as the same value.
+pub fn write(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_saphyr::to_string(value)?)
+}
+
 /// For `deserialize_with`: a key with nothing after it counts as absent.
 pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where

@@ -72,6 +72,14 @@ pub fn parse(name: &str, bytes: &[u8]) -> Result<Vec<Manifest>> {
     Ok(manifests)
 }
 
+/// The objects in a value that was part of some other file.
+pub fn of_value(source: String, mut value: Value) -> Result<Vec<Manifest>> {
+    let mut manifests = Vec::new();
+    drop_nulls(&mut value);
+    unpack(source.clone(), value, &mut manifests).context(source)?;
+    Ok(manifests)
+}
+
 fn documents(text: &str) -> Result<Vec<(u64, Value)>> {
     if !text.trim_start().starts_with(['{', '[']) {
         return yaml_documents(text);

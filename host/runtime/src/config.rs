@@ -81,8 +81,8 @@ impl Grant {
         self.is_for(kind) && self.namespace.as_deref().is_none_or(|only| namespace == Some(only))
     }
 
-    /// These end up in URLs.
-    fn validate(&self) -> Result<()> {
+    /// Checks its names, which end up in URLs.
+    pub fn validate(&self) -> Result<()> {
         let valid = self.api_version.splitn(2, '/').all(is_subdomain)
             && is_name(&self.kind)
             && self.namespace.as_deref().is_none_or(is_subdomain);

@@ -1,11 +1,13 @@
 //! The five decisions.
 
 use std::fmt;
+use std::str::FromStr;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 /// A decision that a plugin can export.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Interface {
     /// Whether the API server accepts a request.
     Admission,
@@ -42,8 +44,12 @@ impl fmt::Display for Interface {
     }
 }
 
-impl Serialize for Interface {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.name())
+impl FromStr for Interface {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let unknown =
+            || quarterdeck_formats::text::unknown("interface", name, &Self::ALL.map(Self::name));
+        Self::ALL.into_iter().find(|it| it.name() == name).ok_or_else(unknown)
     }
 }

@@ -12,6 +12,7 @@ mod facts;
 mod failure;
 mod interface;
 mod matching;
+pub mod package;
 mod plugin;
 mod sandbox;
 pub mod wit;

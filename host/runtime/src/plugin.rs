@@ -1,6 +1,7 @@
 //! A loaded plugin, and the calls that can be made to it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -32,6 +33,7 @@ pub struct Plugin {
     lane: Arc<Lane>,
     output_lines: Throttle,
     decision_lines: Throttle,
+    peak_memory: AtomicUsize,
 }
 
 /// The admission requests that a plugin sees.
@@ -73,6 +75,7 @@ impl Plugin {
             lane: sandbox.lane(),
             output_lines: Throttle::default(),
             decision_lines: Throttle::default(),
+            peak_memory: 0.into(),
         }))
     }
 
@@ -97,6 +100,11 @@ impl Plugin {
         &self.config
     }
 
+    /// Whether its decisions take effect.
+    pub fn is_enforcing(&self) -> bool {
+        self.config.mode == crate::Mode::Enforce
+    }
+
     /// What it says about itself.
     pub fn description(&self) -> &Description {
         &self.description
@@ -105,6 +113,11 @@ impl Plugin {
     /// The admission requests that it sees, if it exports `admission`.
     pub fn subscription(&self) -> Option<&Subscription> {
         self.subscription.as_ref()
+    }
+
+    /// The most memory that any one of its decisions has wanted, in bytes.
+    pub fn peak_memory(&self) -> usize {
+        self.peak_memory.load(Ordering::Relaxed)
     }
 
     /// Asks `admission` about a request. A patch is applied before it is returned.
@@ -196,8 +209,9 @@ impl Plugin {
         let limits = self.config.limits(interface);
         let guest = Guest::new(self.identity.clone(), context.clone(), limits);
         let module = self.module.clone();
-        let (result, output) =
+        let (result, output, memory) =
             self.lane.run(context.deadline, move || module.run(guest, call)).await?;
+        self.peak_memory.fetch_max(memory, Ordering::Relaxed);
         output.write(&self.name, &self.output_lines);
         result
     }
@@ -262,7 +276,7 @@ impl Loading<'_> {
         let limits = Limits { timeout: LOAD_TIMEOUT, memory: memories.max().unwrap_or_default() };
         // Nobody is waiting, so on a busy machine only the guest's own running time should count.
         let context = Context::new(Arc::new(NoFacts), Instant::now() + 100 * LOAD_TIMEOUT);
-        let (result, output) =
+        let (result, output, _) =
             self.module.run(Guest::new(self.identity.clone(), context, limits), call);
         output.write(self.name, &Throttle::default());
         result.with_context(|| format!("calling {function}"))

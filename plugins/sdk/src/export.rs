@@ -123,6 +123,8 @@ macro_rules! plugin {
                     fn size(
                         pool: $crate::pool_sizing::Pool,
                     ) -> Answer<$crate::pool_sizing::Plan, String> {
+                        // It can hold thousands of pods, and the instance is about to end.
+                        let pool = ::std::mem::ManuallyDrop::new(pool);
                         with_settings(|settings: &$settings| $size(&pool, settings))
                     }
                 }

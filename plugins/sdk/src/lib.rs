@@ -52,6 +52,8 @@ pub mod cluster;
 #[doc(hidden)]
 pub mod export;
 pub mod host;
+mod node;
+pub mod objects;
 mod patch;
 mod period;
 pub mod scheduling;

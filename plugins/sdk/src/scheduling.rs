@@ -28,6 +28,8 @@ use crate::bindings::quarterdeck::policy::candidates as imports;
 pub use crate::bindings::scheduling::exports::quarterdeck::policy::scheduling::{
     Placement, Rejection,
 };
+use crate::node::Columns;
+pub use crate::node::Node;
 #[cfg(not(target_arch = "wasm32"))]
 use crate::testing::candidates as imports;
 use crate::{Duration, Label, Pod, Result};
@@ -41,17 +43,23 @@ pub const MAX_SCORE: u16 = 10_000;
 /// at a time costs a hundred times that.
 pub struct Nodes {
     count: u32,
+    pub(crate) columns: Columns,
 }
 
 impl Nodes {
     #[doc(hidden)]
     pub fn new(count: u32) -> Self {
-        Self { count }
+        Self { count, columns: Columns::default() }
     }
 
     /// How many there are.
     pub fn count(&self) -> usize {
         self.count as usize
+    }
+
+    /// Each node in turn. It reads columns too, and costs a little more than using them directly.
+    pub fn iter(&self) -> impl Iterator<Item = Node<'_>> {
+        (0..self.count()).map(|number| Node { nodes: self, number })
     }
 
     /// Column: what each node offers of a resource, in the units of [`Amount`](crate::Amount).

@@ -55,6 +55,9 @@ fn it_names_the_victims_or_the_hold() -> Result<()> {
 
     let ran = eval("settings: {protect: {maxHold: 1h}}", &web, &["-o", "json"])?;
     assert_eq!((&ran.lines()[0]["held"], ran.status), (&json!(true), 1));
+
+    let ran = eval("{mode: monitor, settings: {protect: {maxHold: 1h}}}", &web, &[])?;
+    assert!(ran.status == 0 && ran.stdout.contains("deletion-cost would hold"), "{}", ran.stdout);
     Ok(())
 }
 

@@ -4,6 +4,7 @@
 
 pub mod guests;
 mod install;
+pub mod languages;
 pub mod programs;
 pub mod workspace;
 

@@ -80,7 +80,7 @@ pub fn opa() -> Result<PathBuf> {
     Ok(bin.join("opa"))
 }
 
-fn go() -> Result<PathBuf> {
+pub(crate) fn go() -> Result<PathBuf> {
     match on_path("go") {
         Some(go) => Ok(go),
         None => Ok(install::from_conda_forge("go", &["go"], &["go"], "put go on PATH")?.join("go")),

@@ -1,5 +1,6 @@
 //! Admission: whether the API server accepts a request, and with what changes.
 
+pub(crate) mod audit;
 pub(crate) mod call;
 mod exempt;
 pub(crate) mod offline;

@@ -78,19 +78,22 @@ pub async fn evaluate(admission: &Admission, manifest: Manifest) -> Result<Repor
 }
 
 /// A review is taken as it is. Anything else is a request to create that object.
-fn call_for(mut manifest: Manifest) -> Result<Call> {
-    let is_review = manifest.kind == "AdmissionReview";
-    let namespace = manifest.namespace().filter(|_| !is_review).map(String::from);
+pub(crate) fn call_for(manifest: Manifest) -> Result<Call> {
+    let json = manifest.object.to_string();
+    ensure!(json.len() <= wire::MAX_SIZE, "the object is larger than the limit of 7 MiB");
+    if manifest.kind == "AdmissionReview" {
+        let parsed = wire::parse(json.as_bytes()).map_err(without_position);
+        return Ok(parsed.context("reading the AdmissionReview")?.1);
+    }
+    Ok(creation(manifest, "quarterdeck-eval", false))
+}
+
+pub(super) fn creation(mut manifest: Manifest, user: &str, is_cluster_scoped: bool) -> Call {
+    let namespace = manifest.namespace().filter(|_| !is_cluster_scoped).map(String::from);
     if let (Some(namespace), Some(metadata)) =
         (&namespace, manifest.object["metadata"].as_object_mut())
     {
         metadata.insert("namespace".into(), namespace.as_str().into());
-    }
-    let json = manifest.object.to_string();
-    ensure!(json.len() <= wire::MAX_SIZE, "the object is larger than the limit of 7 MiB");
-    if is_review {
-        let parsed = wire::parse(json.as_bytes()).map_err(without_position);
-        return Ok(parsed.context("reading the AdmissionReview")?.1);
     }
     let (group, version) =
         manifest.api_version.split_once('/').unwrap_or(("", &manifest.api_version));
@@ -103,12 +106,12 @@ fn call_for(mut manifest: Manifest) -> Result<Call> {
         resource: resource.plural,
         subresource: None,
         namespace,
-        user: User { name: "quarterdeck-eval".into(), groups: vec!["system:authenticated".into()] },
+        user: User { name: user.into(), groups: vec!["system:authenticated".into()] },
         dry_run: false,
-        object: Some(json),
+        object: Some(manifest.object.to_string()),
         old_object: None,
     };
-    Ok(Call { request: request.into(), version: resource.version, field_manager: None })
+    Call { request: request.into(), version: resource.version, field_manager: None }
 }
 
 impl fmt::Display for Report {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_runtime::wit::admission::Phase;
 use quarterdeck_runtime::{
-    Context, Failure, Interface, Match, Mode, Plugin, PluginSet, Review, Slot, Verdict,
+    Context, Failure, Interface, Match, Plugin, PluginSet, Review, Slot, Verdict,
 };
 use tokio::sync::{Semaphore, watch};
 
@@ -17,10 +17,7 @@ use super::registration::{Registered, slug};
 use super::selection;
 use crate::Host;
 use crate::facts::ClusterFacts;
-use crate::host::Answer;
-
-/// Nobody waits for a plugin in monitor mode, so this only bounds its queue.
-const TRIAL_BUDGET: Duration = Duration::from_secs(30);
+use crate::host::TRIAL_BUDGET;
 
 /// Bytes of objects that may wait for plugins in monitor mode. Unlike a caller, nothing else
 /// holds them back.
@@ -33,16 +30,19 @@ pub struct Admission {
     pub(crate) registered: watch::Sender<Registered>,
     pub(super) own_user: OnceLock<OwnUser>,
     trial_room: Arc<Semaphore>,
+    /// Each request that is being decided holds a copy.
+    under_way: Arc<()>,
 }
 
 impl Admission {
     /// Admission through a host's plugins.
     pub fn new(host: Arc<Host>) -> Arc<Self> {
-        let (registered, own_user) = Default::default();
+        let (registered, own_user, under_way) = Default::default();
         Arc::new(Self {
             host,
             registered,
             own_user,
+            under_way,
             trial_room: Semaphore::new(TRIAL_BYTES).into(),
         })
     }
@@ -62,6 +62,7 @@ impl Admission {
         if exempt::is_protected(call, self.host.protected_namespaces(), self.own_user.get()) {
             return;
         }
+        let _under_way = self.under_way.clone();
         let (set, deadline) = (self.host.plugins(), Instant::now() + budget);
         let only = entry.and_then(|entry| owner(&set, phase, entry));
         let plugins: Vec<_> = subscribers(&set, phase)
@@ -69,7 +70,7 @@ impl Admission {
             .filter(|(_, matching)| selection::addresses(matching, call))
             .collect();
 
-        let enforcing = plugins.iter().map(|(plugin, _)| *plugin).filter(|it| is_enforcing(it));
+        let enforcing = plugins.iter().map(|(plugin, _)| *plugin).filter(|it| it.is_enforcing());
         self.host.await_grants(enforcing, budget / 2).await;
         // For an entry, the API server has judged the namespace, and its view is the fresher.
         let by_namespace =
@@ -90,13 +91,18 @@ impl Admission {
             {
                 continue;
             }
-            if is_enforcing(plugin) {
+            if plugin.is_enforcing() {
                 let answer = self.ask(plugin, call, &snapshot, &context).await;
                 outcome.take(plugin, answer, call);
             } else {
                 outcome.trials.push(Trial { plugin: plugin.clone(), call: call.clone() });
             }
         }
+    }
+
+    /// Whether a caller is waiting for an answer.
+    pub(super) fn is_busy(&self) -> bool {
+        Arc::strong_count(&self.under_way) > 1
     }
 
     /// Runs a trial in the background, or counts it as failed if too much is already waiting.
@@ -134,8 +140,7 @@ impl Admission {
         snapshot: &Snapshot,
         context: &Context,
     ) -> Result<Review, Failure> {
-        let review = plugin.review(context, call.request.clone());
-        let review = self.host.consult(plugin, Interface::Admission, snapshot, review).await?;
+        let review = self.host.consult(plugin, snapshot, context, &call.request).await?;
         log(plugin, call, &review.verdict);
         Ok(review)
     }
@@ -203,12 +208,8 @@ pub(super) fn subscribers(
     })
 }
 
-fn is_enforcing(plugin: &Plugin) -> bool {
-    plugin.config().mode == Mode::Enforce
-}
-
 fn log(plugin: &Plugin, call: &Call, verdict: &Verdict) {
-    let (message, reason) = match (verdict, is_enforcing(plugin)) {
+    let (message, reason) = match (verdict, plugin.is_enforcing()) {
         (Verdict::Deny(reason), true) => ("denied", Some(reason.as_str())),
         (Verdict::Deny(reason), false) => ("would deny", Some(reason.as_str())),
         (Verdict::Patch { .. }, false) => ("would patch", None),
@@ -218,15 +219,5 @@ fn log(plugin: &Plugin, call: &Call, verdict: &Verdict) {
         let (object, user, dry_run) =
             (call.to_string(), &call.request.user.name, call.request.dry_run);
         tracing::info!(plugin = plugin.name(), object, user, dry_run, reason, "{message}");
-    }
-}
-
-impl Answer for Review {
-    fn outcome(&self) -> &'static str {
-        match self.verdict {
-            Verdict::Allow => "allow",
-            Verdict::Patch { .. } => "patch",
-            Verdict::Deny(_) => "deny",
-        }
     }
 }

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use quarterdeck_cluster::{Feed, Key};
 use quarterdeck_formats::manifest::{self, Manifest};
 use quarterdeck_formats::text::one_line;
-use quarterdeck_runtime::{Interface, Slot};
+use quarterdeck_runtime::Interface;
 use serde::Serialize;
 
-use super::{Exit, Format, report, saved_cluster};
+use super::{Exit, Format, load_whole, report, saved_cluster};
 use crate::admission::{self, Admission};
 use crate::config::Config;
+use crate::decisions::log;
 use crate::{Host, capacity, node, pools, scale_down, scheduling};
 
 #[derive(clap::Subcommand)]
@@ -52,6 +53,9 @@ pub struct Args {
     /// The daemon's configuration file.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Add the decisions to a log, for `replay`.
+    #[arg(long, value_name = "FILE")]
+    record: Option<PathBuf>,
     /// The form of the output.
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
     output: Format,
@@ -61,9 +65,21 @@ pub struct Args {
 }
 
 pub async fn run(command: Command) -> Result<Exit> {
+    let (interface, args) = match &command {
+        Command::Admission(args) => (Interface::Admission, args),
+        Command::Scheduling(args) => (Interface::Scheduling, args),
+        Command::Topology(args) => (Interface::Topology, args),
+        Command::ScaleDown { args, .. } => (Interface::ScaleDown, args),
+        Command::PoolSizing { args, .. } => (Interface::PoolSizing, args),
+    };
+    let host = args.host(interface).await?;
+    let exit = evaluate(command, host.clone()).await;
+    host.finish_recording().await.and(exit)
+}
+
+async fn evaluate(command: Command, host: Arc<Host>) -> Result<Exit> {
     match command {
         Command::Admission(args) => {
-            let host = args.host(Interface::Admission).await?;
             let admission = Admission::new(host.clone());
             args.for_each_input(async |manifest| {
                 note_namespace(&host, &manifest)?;
@@ -74,7 +90,6 @@ pub async fn run(command: Command) -> Result<Exit> {
         }
         Command::Scheduling(args) => {
             ensure!(!args.objects.is_empty(), "give the cluster's nodes and pods with --objects");
-            let host = args.host(Interface::Scheduling).await?;
             host.model.follow_storage()?;
             host.await_grants(
                 host.plugins().deciding(Interface::Scheduling).into_iter(),
@@ -89,17 +104,13 @@ pub async fn run(command: Command) -> Result<Exit> {
         }
         Command::Topology(args) => {
             let sandbox = Config::read(args.config.as_deref())?.sandbox()?;
-            let mut evaluator =
-                node::offline::Evaluator::new(args.host(Interface::Topology).await?, sandbox);
+            let mut evaluator = node::offline::Evaluator::new(host, sandbox);
             let mut exit = Exit::Success;
             for file in &args.files {
                 let (source, cases) = node::offline::read(file)?;
                 for case in cases {
                     exit = exit.max(match evaluator.evaluate(case).await.context(source.clone()) {
-                        Ok(it) => args
-                            .output
-                            .print(&it)
-                            .map(|()| if it.passed() { Exit::Success } else { Exit::Denied })?,
+                        Ok(it) => args.output.print(&it).map(|()| Exit::unless(it.passed()))?,
                         Err(error) => report(error),
                     });
                 }
@@ -107,14 +118,12 @@ pub async fn run(command: Command) -> Result<Exit> {
             Ok(exit)
         }
         Command::PoolSizing { args, options } => {
-            let (host, config) =
-                (args.host(Interface::PoolSizing).await?, Config::read(args.config.as_deref())?);
+            let config = Config::read(args.config.as_deref())?;
             let reports = pools::offline::evaluate(&host, &config, &options, &args.files).await?;
             reports.iter().try_for_each(|report| args.output.print(report))?;
-            Ok(if reports.iter().all(|it| it.all_ran()) { Exit::Success } else { Exit::Denied })
+            Ok(Exit::unless(reports.iter().all(|it| it.all_ran())))
         }
         Command::ScaleDown { args, options } => {
-            let host = args.host(Interface::ScaleDown).await?;
             args.for_each_input(async |manifest| {
                 let report = scale_down::offline::evaluate(&host, &options, manifest).await?;
                 Ok(report.map(|report| (!report.held, report)))
@@ -154,17 +163,12 @@ fn note_namespace(host: &Host, manifest: &Manifest) -> Result<()> {
 impl Args {
     async fn host(&self, interface: Interface) -> Result<Arc<Host>> {
         let config = Config::read(self.config.as_deref())?;
-        let plugins = config.loader()?.load_directory(&self.plugins)?;
-        let errors: Vec<_> = plugins.slots.values().filter_map(Slot::error).collect();
-        if !errors.is_empty() {
-            // Going on without them would pass what they might have refused.
-            bail!("loading the plugins in {}: {}", self.plugins.display(), errors.join("; "));
-        }
+        let plugins = load_whole(&config, &self.plugins)?;
         if plugins.deciding(interface).is_empty() {
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
         }
-        super::warn_of_strays(&plugins, &self.plugins);
         let host = Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace());
+        host.record(self.record.clone().map(log::Config::lossless))?;
         capacity::prepare(&host, &config.capacity).await;
         Ok(host)
     }
@@ -185,7 +189,7 @@ impl Args {
                     Ok(None) => continue,
                     Ok(Some((passed, decision))) => {
                         self.output.print(&decision)?;
-                        if passed { Exit::Success } else { Exit::Denied }
+                        Exit::unless(passed)
                     }
                     Err(error) => report(error),
                 });

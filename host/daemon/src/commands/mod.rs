@@ -1,7 +1,9 @@
 //! The command line.
 
 mod eval;
+mod explain;
 mod inspect;
+mod replay;
 pub(crate) mod run;
 
 use std::fmt::Display;
@@ -11,20 +13,23 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
 use quarterdeck_cluster::Model;
 use quarterdeck_formats::manifest;
-use quarterdeck_runtime::PluginSet;
+use quarterdeck_runtime::{PluginSet, Slot};
 use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
+use crate::authoring::test::Verdict;
+use crate::authoring::{bench, build, new, test};
+use crate::config::Config;
 use crate::node;
 use crate::pools::supervisor;
 
 /// A WebAssembly policy plugin host for Kubernetes.
 ///
-/// Exit status: 0 for success, 1 when `eval` found something refused or held, 2 for an error.
+/// Exit status: 0 for success, 1 when something was refused, held or not as expected, 2 for an error.
 #[derive(Parser)]
 #[command(name = "quarterdeck", version)]
 enum Command {
@@ -35,6 +40,18 @@ enum Command {
     /// Make one decision for each input, with no cluster.
     #[command(subcommand)]
     Eval(eval::Command),
+    /// Make a plugin's project, with a sample policy and its test cases.
+    New(new::Args),
+    /// Compile a project into one .wasm.
+    Build(build::Args),
+    /// Run a plugin's test cases.
+    Test(test::Args),
+    /// Measure a plugin's time and memory against its limits.
+    Bench(bench::Args),
+    /// Show what plugins would decide differently from a decision log.
+    Replay(replay::Args),
+    /// Show a daemon's recent decisions about a pod, a workload, a pool or a plugin.
+    Explain(explain::Args),
     /// Show what a plugin exports and wants, or why it will not load.
     Inspect(inspect::InspectArgs),
     /// Do the same as `inspect` for every plugin in a directory.
@@ -50,6 +67,12 @@ enum Exit {
     Success,
     Denied,
     Error,
+}
+
+impl Exit {
+    fn unless(passed: bool) -> Self {
+        if passed { Self::Success } else { Self::Denied }
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq, ValueEnum)]
@@ -80,6 +103,16 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Run(args) => runtime()?.block_on(run::run(args)),
         Command::Node(args) => runtime()?.block_on(node::run::run(args)).map(|()| Exit::Success),
         Command::Eval(command) => runtime()?.block_on(eval::run(command)),
+        Command::New(args) => new::run(args).map(|()| Exit::Success),
+        Command::Build(args) => build::run(args).map(|()| Exit::Success),
+        Command::Test(args) => Ok(match runtime()?.block_on(test::run(args))? {
+            Verdict::Passed => Exit::Success,
+            Verdict::Failed => Exit::Denied,
+            Verdict::Error => Exit::Error,
+        }),
+        Command::Bench(args) => runtime()?.block_on(bench::run(args)).map(Exit::unless),
+        Command::Replay(args) => runtime()?.block_on(replay::run(args)),
+        Command::Explain(args) => runtime()?.block_on(explain::run(args)),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Check(args) => inspect::check(&args),
         Command::Supervise(args) => std::process::exit(supervisor::run(&args)?.into()),
@@ -107,13 +140,27 @@ fn start_logging(format: Format, default_filter: &str) {
 }
 
 impl Format {
-    fn print(self, item: &(impl Display + Serialize)) -> Result<()> {
+    pub(crate) fn print(self, item: &(impl Display + Serialize)) -> Result<()> {
         let text = match self {
             Self::Text => item.to_string(),
             Self::Json => serde_json::to_string(item)? + "\n",
         };
         Ok(io::stdout().write_all(text.as_bytes())?)
     }
+}
+
+/// Going on without a plugin that does not load would pass what it might have refused.
+fn load_whole(config: &Config, directory: &Path) -> Result<PluginSet> {
+    let plugins = config.loader()?.load_directory(directory)?;
+    let errors: Vec<_> = plugins.slots.values().filter_map(Slot::error).collect();
+    ensure!(
+        errors.is_empty(),
+        "loading the plugins in {}: {}",
+        directory.display(),
+        errors.join("; ")
+    );
+    warn_of_strays(&plugins, directory);
+    Ok(plugins)
 }
 
 fn saved_cluster(files: &[PathBuf]) -> Result<Arc<Model>> {

@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Exit, Format, saved_cluster};
 use crate::admission::registration::Registrar;
-use crate::admission::{Admission, webhook};
+use crate::admission::{Admission, audit, webhook};
 use crate::config::Config;
 use crate::events::Events;
 use crate::scale_down::{self, ScaleDown};
 use crate::scheduling::extender::{self, Extender, Waker};
 use crate::scheduling::{Binder, Scheduling, direct};
-use crate::server::admin::Admin;
+use crate::server::admin::{self, Admin};
 use crate::server::certificate::Certificate;
 use crate::server::https;
 use crate::{Host, api, capacity, pools};
@@ -70,7 +70,9 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let registry = Registry::follow(&args.plugins, config.loader()?)?;
     let host = Host::new(registry.subscribe(), model, config.namespace());
     capacity::prepare(&host, &config.capacity).await;
-    tokio::spawn(host.clone().follow_grants(pools::queries(&config.pools, &host.namespace)));
+    host.record(config.decision_log.take())?;
+    let own_queries = [pools::queries(&config.pools, &host.namespace), config.audit.queries()];
+    tokio::spawn(host.clone().follow_grants(own_queries.concat()));
     let admission = Admission::new(host.clone());
 
     let (listener, address) = bind("--listen", &args.listen).await?;
@@ -85,7 +87,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     };
     let ca_bundle = certificate.ca_bundle.subscribe();
     let admin = Admin::new(host.clone(), admission.clone(), ca_bundle.clone(), shutdown.clone());
-    tokio::spawn(axum::serve(admin_listener, admin.clone().routes()).into_future());
+    admin::serve(admin_listener, admin.clone().routes(), host.clone());
     tracing::info!(webhook = %address, admin = %admin_address, "listening");
 
     let scheduling = Scheduling::new(host.clone());
@@ -103,13 +105,21 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         shutdown.run_until_cancelled(registrar.catch_up()).await;
         tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
 
+        if config.audit.enabled {
+            tokio::spawn(audit::run(admission.clone(), client.clone(), config.audit));
+        }
         let events = Events::start(host.clone(), client.clone());
         pools::start(&host, config.pools.clone(), &client, &events, &shutdown);
         capacity::start(&host, config.capacity, &client, &events);
         cluster = Some(extender::Cluster {
             binder: Binder::new(host.clone(), client.clone(), events.clone()),
             waker: Waker::start(scheduling.clone(), client.clone()),
-            scale_down: ScaleDown::start(host, client.clone(), events.clone(), config.scale_down),
+            scale_down: ScaleDown::start(
+                host.clone(),
+                client.clone(),
+                events.clone(),
+                config.scale_down,
+            ),
         });
         scheduler = config.scheduler.enabled.then(|| {
             let (scheduling, shutdown) = (scheduling.clone(), shutdown.clone());
@@ -131,6 +141,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         let _ = tokio::time::timeout(BIND_DRAIN, last_bindings).await;
     }
     pools::finish(&config.pools).await;
+    host.finish_recording().await?;
     tracing::info!("stopped");
     Ok(Exit::Success)
 }

@@ -3,7 +3,7 @@
 //! `sysfs` and `devices` are the facts, `nri` is the transport, `pinning` asks the plugins, and the
 //! `ledger` says who holds what. The runtime is the only memory: the ledger is rebuilt from it.
 
-mod cpus;
+pub(crate) mod cpus;
 mod devices;
 mod ledger;
 mod nri;

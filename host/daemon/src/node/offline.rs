@@ -14,7 +14,7 @@ use quarterdeck_runtime::{Interface, Plugin, Sandbox};
 use serde::{Deserialize, Serialize};
 
 use super::pinning;
-use crate::Host;
+use crate::{Host, decisions};
 
 const MAX_SIZE: u64 = 64 * file::MIB;
 const BUDGET: Duration = Duration::from_secs(3600);
@@ -119,9 +119,9 @@ impl Evaluator {
         let machine =
             Machine { nodes: case.numa_nodes, distances: case.distances.unwrap_or_default() };
         let (plugins, demands) = (Vec::from_iter(&plugins), listed.chain(counted).collect());
+        let question = decisions::Topology { machine: machine.into(), demands, pod: None };
         let answered =
-            pinning::ask_among(&self.host, &plugins, machine, demands, Instant::now() + BUDGET)
-                .await?;
+            pinning::ask(&self.host, &plugins, &question, Instant::now() + BUDGET).await?;
         let (_, wit::Alignment { nodes, preferred, refusal, proven_best }) =
             answered.context("no plugin answered")?;
         let answer = Answer { numa: nodes, preferred, admit: refusal.is_none() };

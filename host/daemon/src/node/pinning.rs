@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
-use quarterdeck_runtime::wit::topology::{Alignment, Demand, Hint, Machine, Supply};
-use quarterdeck_runtime::{Context, Interface, Mode, Plugin};
+use quarterdeck_runtime::wit::topology::{Alignment, Demand, Hint, Supply};
+use quarterdeck_runtime::{Context, Interface, Plugin};
 use tokio::sync::watch;
 
 use super::cpus::{Ids, list};
 use super::devices::Pods;
 use super::ledger::{Container, Ledger, Pin};
 use crate::Host;
+use crate::decisions::Topology;
+use crate::decisions::recent::Subject;
 use crate::facts::ClusterFacts;
-use crate::host::Answer;
 
 /// The runtime waits 2 s, and then goes on without this daemon.
 const BUDGET: Duration = Duration::from_millis(1500);
@@ -45,12 +46,6 @@ pub struct Change {
     pub id: String,
     pub cpus: Ids,
     pub mems: Ids,
-}
-
-impl Answer for Option<Alignment> {
-    fn outcome(&self) -> &'static str {
-        self.as_ref().map_or("abstain", |it| if it.refusal.is_some() { "refuse" } else { "align" })
-    }
 }
 
 impl fmt::Display for Container {
@@ -202,7 +197,11 @@ impl Pinner {
                 need
             };
             let demands = ledger.demands(whole).into_iter().chain(hints(&devices)).collect();
-            let Some((plugin, alignment)) = ask(&self.host, machine, demands, deadline).await?
+            let pod = Some(Subject::new("pod", Some(&container.namespace), &container.pod));
+            let (question, plugins) =
+                (Topology { machine: machine.into(), demands, pod }, self.host.plugins());
+            let plugins = plugins.deciding(Interface::Topology);
+            let Some((plugin, alignment)) = ask(&self.host, &plugins, &question, deadline).await?
             else {
                 return Ok(None);
             };
@@ -240,31 +239,18 @@ fn hints(devices: &BTreeMap<String, Ids>) -> impl Iterator<Item = Demand> {
 }
 
 /// The first enforcing plugin that answers. It is an error if one that fails closed does not.
-async fn ask(
-    host: &Host,
-    machine: Machine,
-    demands: Arc<[Demand]>,
-    deadline: Instant,
-) -> Result<Option<(Arc<Plugin>, Alignment)>> {
-    ask_among(host, &host.plugins().deciding(Interface::Topology), machine, demands, deadline).await
-}
-
-pub(super) async fn ask_among(
-    host: &Host,
+pub(super) async fn ask(
+    host: &Arc<Host>,
     plugins: &[&Arc<Plugin>],
-    machine: Machine,
-    demands: Arc<[Demand]>,
+    question: &Topology,
     deadline: Instant,
 ) -> Result<Option<(Arc<Plugin>, Alignment)>> {
-    let (snapshot, machine, mut answer) = (host.model.snapshot(), Arc::new(machine), Ok(None));
+    let (snapshot, mut answer) = (host.model.snapshot(), Ok(None));
     let context = Context::new(Arc::new(ClusterFacts(snapshot.clone())), deadline);
-    host.await_grants(plugins.iter().copied(), Duration::from_millis(100)).await;
-    let consult = async |plugin: &Arc<Plugin>| {
-        let call = plugin.align(&context, machine.clone(), demands.clone());
-        host.consult(plugin, Interface::Topology, &snapshot, call).await
-    };
-    for &plugin in plugins.iter().filter(|plugin| plugin.config().mode == Mode::Enforce) {
-        match consult(plugin).await {
+    let enforcing = || plugins.iter().copied().filter(|plugin| plugin.is_enforcing());
+    host.await_grants(enforcing(), Duration::from_millis(100)).await;
+    for plugin in enforcing() {
+        match host.consult(plugin, &snapshot, &context, question).await {
             Ok(None) => continue,
             Ok(Some(alignment)) => answer = Ok(Some((plugin.clone(), alignment))),
             Err(failure) if plugin.config().fails_closed(Interface::Topology) => {
@@ -274,12 +260,15 @@ pub(super) async fn ask_among(
         }
         break;
     }
-    for &plugin in plugins.iter().filter(|plugin| plugin.config().mode == Mode::Monitor) {
-        if let Ok(Some(Alignment { nodes, refusal, .. })) = consult(plugin).await
-            && plugin.may_log()
-        {
-            tracing::info!(plugin = plugin.name(), ?nodes, refusal, "monitored");
-        }
+    for plugin in plugins.iter().filter(|plugin| !plugin.is_enforcing()) {
+        host.trial(plugin, question, |plugin, _, answer| {
+            if let Ok(Some(Alignment { nodes, refusal, .. })) = answer
+                && plugin.may_log()
+            {
+                tracing::info!(plugin = plugin.name(), ?nodes, refusal, "monitored");
+            }
+        })
+        .await;
     }
     answer
 }

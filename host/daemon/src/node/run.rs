@@ -21,6 +21,7 @@ use super::{nri, publish, view};
 use crate::commands::Format;
 use crate::commands::run::{bind, shutdown_signal};
 use crate::config::Config;
+use crate::server::admin;
 use crate::status::Status;
 use crate::{Host, api};
 
@@ -95,6 +96,7 @@ pub async fn run(args: Args) -> Result<()> {
     // It watches nothing, since thousands of nodes would each have to. Granted kinds read as empty.
     let host =
         Host::new(registry.subscribe(), Model::of_manifests(Vec::new())?, config.namespace());
+    host.record(config.decision_log)?;
     let (published, ledgers) = watch::channel(None);
     if let Some(name) = args.node_name {
         ensure!(is_subdomain(&name), "--node-name is not the name of a node");
@@ -103,14 +105,15 @@ pub async fn run(args: Args) -> Result<()> {
     }
     tokio::spawn(view::keep(args.holders_file, ledgers.clone()));
     let (listener, address) = bind("--admin-listen", &args.admin_listen).await?;
-    tokio::spawn(axum::serve(listener, admin_routes(host.clone(), ledgers)).into_future());
+    admin::serve(listener, admin_routes(host.clone(), ledgers), host.clone());
     tracing::info!(admin = %address, numa_nodes = topology.nodes.len(), "listening");
 
     let ledger = Ledger { topology, reserved, containers: Default::default() };
     let Args { scope, strict_devices, kubelet_dir, .. } = args;
-    let pinner = Pinner { host, ledger, scope, strict_devices, kubelet_dir, published };
+    let pinner =
+        Pinner { host: host.clone(), ledger, scope, strict_devices, kubelet_dir, published };
     shutdown.run_until_cancelled(follow_runtime(&args.nri_socket, pinner)).await;
-    Ok(())
+    host.finish_recording().await
 }
 
 async fn follow_runtime(socket: &Path, mut pinner: Pinner) {

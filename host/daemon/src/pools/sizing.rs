@@ -14,23 +14,12 @@ use super::template::{self, Fitting, Prospect};
 use super::{Pool, nodes};
 use crate::Host;
 use crate::facts::{self, ClusterFacts};
-use crate::host::Answer;
 use crate::scale_down::{Panel, ZONE};
 
 const BUDGET: Duration = Duration::from_secs(30);
 
 /// How long an empty node is kept for a waiting pod that fits it. A scheduler backs off for 10 s.
 const SCHEDULER_PATIENCE_MS: u64 = 60_000;
-
-impl Answer for Plan {
-    fn outcome(&self) -> &'static str {
-        match (self.add, self.remove) {
-            (0, 0) => "keep",
-            (0, _) => "remove",
-            _ => "add",
-        }
-    }
-}
 
 /// One look at one pool.
 pub(super) struct Survey<'a> {
@@ -133,13 +122,7 @@ pub(super) async fn ask(
     host.await_grants([plugin].into_iter(), BUDGET).await;
     let snapshot = host.model.snapshot();
     let context = Context::new(Arc::new(ClusterFacts(snapshot.clone())), Instant::now() + BUDGET);
-    host.consult(
-        plugin,
-        Interface::PoolSizing,
-        &snapshot,
-        plugin.size(&Context { now, ..context }, facts),
-    )
-    .await
+    host.consult(plugin, &snapshot, &Context { now, ..context }, &facts).await
 }
 
 pub(super) fn no_change() -> Plan {

@@ -67,7 +67,7 @@ impl ScaleDown {
     ) -> Decision {
         let plugins = self.host.plugins();
         let all = plugins.deciding(Interface::ScaleDown);
-        self.host.await_grants(all.into_iter(), PLUGIN_BUDGET).await;
+        self.host.await_grants(all.into_iter().filter(|it| it.is_enforcing()), PLUGIN_BUDGET).await;
         let snapshot = self.host.model.snapshot();
         let plugins = workload.plugins(&self.host, &plugins, &snapshot);
         let mut decision = Decision::new(workload.pods(&snapshot), replicas);

@@ -5,11 +5,10 @@ use std::time::Instant;
 
 use quarterdeck_cluster::{Pod, Snapshot};
 use quarterdeck_runtime::wit::scale_down::{Candidate, Choice, Request};
-use quarterdeck_runtime::{Context, Failure, Interface, Mode, Plugin};
+use quarterdeck_runtime::{Context, Failure, Plugin};
 
 use crate::Host;
 use crate::facts::{self, ClusterFacts};
-use crate::host::Answer;
 
 pub(crate) const ZONE: &str = "topology.kubernetes.io/zone";
 
@@ -24,39 +23,23 @@ pub(crate) struct Panel {
 pub(crate) struct Ruling {
     /// The enforcing plugin that decided or failed, if any did.
     pub answer: Option<(Arc<Plugin>, Result<Choice, Failure>)>,
-    /// What the plugins in monitor mode would have done.
+    /// What the plugins in monitor mode would have done, for an offline command.
     pub monitored: Vec<String>,
-}
-
-impl Answer for Choice {
-    fn outcome(&self) -> &'static str {
-        match self {
-            Self::Abstain => "abstain",
-            Self::Remove(_) => "remove",
-            Self::Hold(_) => "hold",
-        }
-    }
 }
 
 impl Panel {
     pub async fn ask(&self, request: Request) -> Ruling {
         let (request, mut ruling) = (Arc::new(request), Ruling::default());
         let context = Context::new(Arc::new(ClusterFacts(self.snapshot.clone())), self.deadline);
-        // Those in monitor mode come last, so that they cannot use up the others' time.
-        for mode in [Mode::Enforce, Mode::Monitor] {
-            for plugin in self.plugins.iter().filter(|plugin| plugin.config().mode == mode) {
-                let call = plugin.choose(&context, request.clone());
-                match self.host.consult(plugin, Interface::ScaleDown, &self.snapshot, call).await {
-                    Ok(Choice::Abstain) => {}
-                    answer if mode == Mode::Monitor => {
-                        ruling.monitored.push(would(plugin, &request, answer));
-                    }
-                    answer => {
-                        ruling.answer = Some((plugin.clone(), answer));
-                        break;
-                    }
-                }
+        for plugin in self.plugins.iter().filter(|plugin| plugin.is_enforcing()) {
+            let answer = self.host.consult(plugin, &self.snapshot, &context, &request).await;
+            if answer != Ok(Choice::Abstain) {
+                ruling.answer = Some((plugin.clone(), answer));
+                break;
             }
+        }
+        for plugin in self.plugins.iter().filter(|plugin| !plugin.is_enforcing()) {
+            ruling.monitored.extend(self.host.trial(plugin, &request, would).await.flatten());
         }
         ruling
     }
@@ -80,9 +63,13 @@ impl Panel {
     }
 }
 
-fn would(plugin: &Plugin, request: &Request, answer: Result<Choice, Failure>) -> String {
+fn would(
+    plugin: &Plugin,
+    request: &Arc<Request>,
+    answer: Result<Choice, Failure>,
+) -> Option<String> {
     let would = match answer {
-        Ok(Choice::Abstain) => "abstain".into(),
+        Ok(Choice::Abstain) => return None,
         Ok(Choice::Hold(hold)) => format!("hold: {}", hold.reason),
         Ok(Choice::Remove(victims)) => {
             let names = victims.positions.iter().map(|&at| &request.candidates[at as usize].name);
@@ -93,5 +80,5 @@ fn would(plugin: &Plugin, request: &Request, answer: Result<Choice, Failure>) ->
     if plugin.may_log() {
         tracing::info!(plugin = plugin.name(), subject = request.subject.name, would, "monitored");
     }
-    format!("{} would {would}", plugin.name())
+    Some(format!("{} would {would}", plugin.name()))
 }

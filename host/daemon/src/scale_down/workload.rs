@@ -102,7 +102,10 @@ impl Workload {
         if let Some(own) = self.annotation() {
             return own.parse().context(LOAD);
         }
-        let mut selecting = plugins.iter().filter(|plugin| self.is_selected_by(plugin));
+        // A monitored plugin's source must not change what those that enforce are told.
+        let any_enforces = plugins.iter().any(|plugin| plugin.is_enforcing());
+        let leading = plugins.iter().filter(|plugin| plugin.is_enforcing() == any_enforces);
+        let mut selecting = leading.filter(|plugin| self.is_selected_by(plugin));
         let given = selecting.find_map(|plugin| plugin.config().workloads.load.clone());
         let source =
             given.or_else(|| self.labels.get(KNATIVE_REVISION).map(|_| LoadSource::knative()));

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use quarterdeck_cluster::{Fit, NodeTable, Pod, Row};
+use quarterdeck_cluster::{Fit, NodeTable, Pod, Row, Snapshot};
 use quarterdeck_runtime::{Candidates, Facts, Grant, wit};
 
 use crate::capacity;
@@ -25,6 +25,11 @@ pub(super) struct Offer {
 }
 
 impl Offer {
+    pub fn new(snapshot: Arc<Snapshot>, pod: Arc<Pod>, nodes: Arc<Vec<u32>>) -> Arc<Self> {
+        let (read_pods, read_remote) = Default::default();
+        Arc::new(Self { cluster: ClusterFacts(snapshot), pod, nodes, read_pods, read_remote })
+    }
+
     fn table(&self) -> &NodeTable {
         self.cluster.0.nodes()
     }

@@ -45,7 +45,9 @@ impl Scheduling {
     async fn ready_plugins(&self) -> Arc<PluginSet> {
         let plugins = self.host.plugins();
         let deciding = plugins.deciding(Interface::Scheduling);
-        self.host.await_grants(deciding.into_iter(), GRANT_PATIENCE).await;
+        self.host
+            .await_grants(deciding.into_iter().filter(|it| it.is_enforcing()), GRANT_PATIENCE)
+            .await;
         plugins
     }
 

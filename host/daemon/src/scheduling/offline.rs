@@ -6,13 +6,15 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow, ensure};
 use quarterdeck_cluster::{Fit, Key, Pod};
 use quarterdeck_formats::manifest::{Manifest, without_position};
 use quarterdeck_formats::text::one_line;
+use quarterdeck_runtime::Facts;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::candidates::Offer;
 use super::pipeline::{Case, Judgement};
 use super::placement;
 use crate::Host;
@@ -79,6 +81,15 @@ pub async fn evaluate(host: &Arc<Host>, manifest: Manifest) -> Result<Option<Rep
     let winner = report.node.as_ref();
     report.feasible.sort_by_key(|it| (Reverse(it.score), Some(&it.node) != winner));
     Ok(Some(report))
+}
+
+/// A pod, and the nodes that meet its own constraints, as the first plugin would see them.
+pub(crate) fn offer(host: &Host, manifest: Manifest) -> Result<(Arc<Pod>, Arc<dyn Facts>)> {
+    let pod = Arc::new(pod_of(manifest)?.context("the input is neither a pod nor a workload")?);
+    let snapshot = Arc::new(host.model.snapshot().without([pod.key.clone()]));
+    let feasible = placement::feasible(&snapshot, &pod).map_err(|it| anyhow!(it.into_message()))?;
+    ensure!(!feasible.nodes.is_empty(), "the pod fits none of the nodes, so no plugin is asked");
+    Ok((pod.clone(), Offer::new(snapshot, pod, Arc::new(feasible.nodes))))
 }
 
 fn pod_of(manifest: Manifest) -> Result<Option<Pod>> {

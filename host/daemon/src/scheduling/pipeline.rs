@@ -13,8 +13,7 @@ use quarterdeck_runtime::{
 use super::candidates::Offer;
 use super::retries::Causes;
 use crate::Host;
-use crate::facts::{self, ClusterFacts};
-use crate::host::Answer;
+use crate::facts;
 
 /// When a pod is tried again after a plugin failed on it.
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -40,12 +39,6 @@ pub(super) struct Judgement {
     pub rejected: Vec<(String, Vec<u32>)>,
     /// What could change the rejections.
     pub causes: Causes,
-}
-
-impl Answer for Placement {
-    fn outcome(&self) -> &'static str {
-        if self.rejections.iter().all(|it| it.nodes.is_empty()) { "pass" } else { "reject" }
-    }
 }
 
 impl Case {
@@ -99,18 +92,9 @@ impl Case {
         nodes: Arc<Vec<u32>>,
         causes: &mut Causes,
     ) -> Result<Placement, Failure> {
-        let (cluster, pod) = (ClusterFacts(self.snapshot.clone()), self.pod.clone());
-        let offer = Arc::new(Offer {
-            cluster,
-            pod,
-            nodes,
-            read_pods: false.into(),
-            read_remote: false.into(),
-        });
-        let context = Context::new(offer.clone(), self.deadline);
-        let call = plugin.place(&context, Arc::new(facts::pod(&self.pod)));
-        let placement =
-            self.host.consult(plugin, Interface::Scheduling, &self.snapshot, call).await;
+        let offer = Offer::new(self.snapshot.clone(), self.pod.clone(), nodes);
+        let (context, pod) = (Context::new(offer.clone(), self.deadline), facts::pod(&self.pod));
+        let placement = self.host.consult(plugin, &self.snapshot, &context, &Arc::new(pod)).await;
         causes.arrivals |= offer.read_pods.load(Ordering::Relaxed);
         causes.remote |= offer.read_remote.load(Ordering::Relaxed);
         causes.objects |= !plugin.config().grants.is_empty();

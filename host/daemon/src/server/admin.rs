@@ -1,5 +1,6 @@
 //! Plain HTTP for probes, Prometheus and operators.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,11 +9,13 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::Host;
 use crate::admission::Admission;
+use crate::decisions::recent;
 use crate::status::Status;
 
 pub struct Admin {
@@ -66,6 +69,13 @@ impl Admin {
     fn status(&self) -> Status {
         Status::of_daemon(&self.host, &self.admission.registered.borrow())
     }
+}
+
+/// Serves a daemon's routes in the background, with those of its recent decisions.
+pub fn serve(listener: TcpListener, routes: Router, host: Arc<Host>) {
+    let routes = routes.merge(recent::routes(host));
+    let service = routes.into_make_service_with_connect_info::<SocketAddr>();
+    tokio::spawn(axum::serve(listener, service).into_future());
 }
 
 async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {

@@ -27,7 +27,7 @@ pub(crate) struct Guest {
     pub(super) limits: Limits,
     pub(super) output: Output,
     pub(super) wasi: Wasi,
-    memory_used: usize,
+    pub(super) memory_used: usize,
     /// The thread's CPU time at the first tick. Most calls end sooner and never read the clock.
     first_tick: Option<Duration>,
 }

@@ -77,17 +77,18 @@ impl Module {
         Interface::ALL.into_iter().filter(|&interface| self.exports(interface)).collect()
     }
 
-    /// Runs `call` in a fresh instance, on this thread. Also returns what the guest logged.
+    /// Runs `call` in a fresh instance, on this thread. Also returns what the guest logged, and
+    /// the bytes of memory that it wanted.
     pub(crate) fn run<T>(
         &self,
         guest: Guest,
         call: impl FnOnce(&Exports, &mut Store<Guest>, &Instance) -> wasmtime::Result<T>,
-    ) -> (Result<T, Failure>, Output) {
+    ) -> (Result<T, Failure>, Output, usize) {
         let mut store = guest.into_store(self.linked.engine());
         let result = self.linked.instantiate(&mut store);
         let result = result.and_then(|instance| call(&self.exports, &mut store, &instance));
         let guest = store.into_data();
-        (result.map_err(|error| guest.explain(&error)), guest.output)
+        (result.map_err(|error| guest.explain(&error)), guest.output, guest.memory_used)
     }
 }
 

@@ -1,0 +1,1 @@
+grants: [{apiVersion: v1, kind: Namespace}]

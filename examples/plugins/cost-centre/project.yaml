@@ -1,0 +1,3 @@
+name: cost-centre
+language: python
+interfaces: [admission]

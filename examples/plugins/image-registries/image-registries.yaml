@@ -1,0 +1,2 @@
+settings:
+  allowed: [registry.example.com, docker.io/library]

@@ -1,0 +1,3 @@
+name: image-registries
+language: rust
+interfaces: [admission]

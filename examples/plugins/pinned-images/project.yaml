@@ -1,0 +1,3 @@
+name: pinned-images
+language: c
+interfaces: [admission]

@@ -1,0 +1,3 @@
+name: require-probes
+language: go
+interfaces: [admission]

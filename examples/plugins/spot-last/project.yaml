@@ -1,0 +1,3 @@
+name: spot-last
+language: javascript
+interfaces: [scheduling]

@@ -1,0 +1,199 @@
+//! Runs the admission plugins on objects that already exist, and publishes what they find.
+
+mod report;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail, ensure};
+use kube::Client;
+use quarterdeck_cluster::{Objects, Query, Snapshot};
+use quarterdeck_formats::manifest::Manifest;
+use quarterdeck_runtime::wit::admission::Phase;
+use quarterdeck_runtime::{Context, Failure, Grant, PluginSet};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::time::sleep;
+
+use self::report::Reports;
+use super::pipeline::subscribers;
+use super::{Admission, exempt, offline, selection};
+use crate::api;
+use crate::facts::{self, ClusterFacts};
+
+/// For answers that depend on time or on other objects, and for reports that someone deleted.
+const RESYNC: Duration = Duration::from_secs(600);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
+/// So that it still advances while requests never stop.
+const LONGEST_YIELD: Duration = Duration::from_secs(1);
+const BUDGET: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    pub enabled: bool,
+    kinds: Vec<Grant>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        let kinds = [
+            ("v1", "Pod"),
+            ("apps/v1", "Deployment"),
+            ("apps/v1", "StatefulSet"),
+            ("apps/v1", "DaemonSet"),
+            ("batch/v1", "Job"),
+            ("batch/v1", "CronJob"),
+        ];
+        let whole = |(api_version, kind): (&str, &str)| Grant {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            namespace: None,
+        };
+        Self { enabled: false, kinds: kinds.map(whole).into() }
+    }
+}
+
+impl Config {
+    pub fn validate(&self) -> Result<()> {
+        for (at, kind) in self.kinds.iter().enumerate() {
+            kind.validate().with_context(|| format!("kinds[{at}]"))?;
+            ensure!(!kind.kind.ends_with("PolicyReport"), "reports on reports would never end");
+        }
+        Ok(())
+    }
+
+    /// What the model must keep.
+    pub fn queries(&self) -> Vec<Query> {
+        self.kinds
+            .iter()
+            .map(facts::query)
+            .chain(report::queries())
+            .filter(|_| self.enabled)
+            .collect()
+    }
+}
+
+struct Audit {
+    admission: Arc<Admission>,
+    plugins: Arc<PluginSet>,
+    reports: Reports,
+    /// What has been audited, and of that what could not be published.
+    done: HashMap<Query, (Objects, Vec<Arc<str>>)>,
+}
+
+pub async fn run(admission: Arc<Admission>, client: Client, config: Config) {
+    let host = admission.host.clone();
+    let (mut snapshots, mut plugins) = (host.model.subscribe(), host.plugin_changes());
+    let mut audit = Audit {
+        admission,
+        plugins: host.plugins(),
+        reports: Reports::new(client),
+        done: HashMap::new(),
+    };
+    let (mut resync, mut last_error) = (Instant::now() + RESYNC, None);
+    loop {
+        let (snapshot, set) =
+            (snapshots.borrow_and_update().clone(), plugins.borrow_and_update().clone());
+        if Instant::now() >= resync {
+            audit.reports.forget_writes();
+            audit.done.clear();
+            resync = Instant::now() + RESYNC;
+        }
+        if !Arc::ptr_eq(&set, &audit.plugins) {
+            (audit.plugins, audit.done) = (set, HashMap::new());
+        }
+        let mut error = None;
+        for query in config.kinds.iter().map(facts::query) {
+            let result = audit.catch_up(&snapshot, query).await;
+            error = error.or(result.err().map(|it| format!("{it:#}")));
+        }
+        if error.is_some() && error != last_error {
+            tracing::warn!(error, "the audit is incomplete; trying again");
+        }
+        drop(snapshot);
+        sleep(if error.is_some() { PAUSE_AFTER_ERROR } else { SHORTEST_PAUSE }).await;
+        last_error = error;
+        tokio::select! {
+            Ok(()) = snapshots.changed() => {}
+            Ok(()) = plugins.changed() => {}
+            () = tokio::time::sleep_until(resync.into()), if last_error.is_none() => {}
+            () = async {}, if last_error.is_some() => {}
+        }
+    }
+}
+
+impl Audit {
+    async fn catch_up(&mut self, snapshot: &Snapshot, query: Query) -> Result<()> {
+        let host = self.admission.host.clone();
+        let mut needed = report::queries().into_iter().chain([query.clone()]);
+        if needed.any(|it| snapshot.is_listing(&it)) {
+            return Ok(());
+        }
+        report::check(snapshot).context("is deploy/policy-report.yaml applied?")?;
+        let objects = snapshot.objects(&query).map_err(anyhow::Error::msg)?;
+        let (earlier, unpublished) = self.done.remove(&query).unzip();
+        let (mut failed, mut error) = (Vec::new(), None);
+        for json in unpublished.into_iter().flatten().chain(objects.changed_since(earlier.as_ref()))
+        {
+            if !Arc::ptr_eq(&self.plugins, &host.plugins()) {
+                return Ok(());
+            }
+            let Ok(object) = serde_json::from_str::<Value>(&json) else { continue };
+            let text = |field: &str| object["metadata"][field].as_str();
+            let latest = objects.get(text("namespace"), text("name").unwrap_or_default());
+            if text("deletionTimestamp").is_some() || latest.as_ref() != Some(&json) {
+                continue;
+            }
+            let results = self.judge(&query, object.clone()).await;
+            host.metrics.audited.inc();
+            if let Err(cause) = self.reports.publish(snapshot, &object, results).await {
+                // A refusal would only come again, so it waits for the next change or resync.
+                failed.extend((!api::is_refusal(&cause)).then_some(json));
+                error = Some(api::cause(&cause));
+            }
+        }
+        self.done.insert(query, (objects.clone(), failed));
+        error.map_or(Ok(()), |cause| bail!("writing a PolicyReport: {cause}"))
+    }
+
+    /// Asks as for a dry run that creates the object. These calls are neither counted nor recorded
+    /// as decisions.
+    async fn judge(&self, query: &Query, object: Value) -> Vec<Value> {
+        let (host, Query { api_version, kind, .. }) = (&self.admission.host, query.clone());
+        let is_cluster_scoped = object["metadata"]["namespace"].is_null();
+        let manifest = Manifest { source: String::new(), api_version, kind, object };
+        let mut call = offline::creation(manifest, "quarterdeck-audit", is_cluster_scoped);
+        Arc::make_mut(&mut call.request).dry_run = true;
+        let mut results = Vec::new();
+        if exempt::is_protected(&call, host.protected_namespaces(), None) {
+            return results;
+        }
+        let phases = [Phase::Mutate, Phase::Validate]
+            .map(|phase| Vec::from_iter(subscribers(&self.plugins, phase)));
+        for (plugin, matching) in phases.concat() {
+            if !selection::addresses(matching, &call)
+                || !selection::selects_object(matching, &call)
+                || !selection::selects_namespace(matching, &call, &host.model.snapshot())
+            {
+                continue;
+            }
+            host.await_grants([plugin].into_iter(), BUDGET).await;
+            let until = Instant::now() + LONGEST_YIELD;
+            while self.admission.is_busy() && Instant::now() < until {
+                sleep(Duration::from_millis(10)).await;
+            }
+            let snapshot = host.model.snapshot();
+            let context =
+                Context::new(Arc::new(ClusterFacts(snapshot.clone())), Instant::now() + BUDGET);
+            let review = match facts::grant_error(plugin, &snapshot) {
+                Some(error) => Err(Failure::Unavailable(error)),
+                None => plugin.review(&context, call.request.clone()).await,
+            };
+            results.push(report::result(plugin, review));
+        }
+        results
+    }
+}

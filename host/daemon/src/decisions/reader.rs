@@ -1,0 +1,78 @@
+//! Reads a decision log.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use quarterdeck_formats::manifest::without_position;
+use serde_json::Value;
+
+use super::log::{Line, Record, VERSION};
+
+const MAX_LINE: u64 = 256 << 20;
+/// Any start of this, an empty line included, holds nothing.
+const TORN_HEADER: &[u8] = br#"{"quarterdeckDecisionLog":1"#;
+
+/// Gives each record with the number of its line. A damaged line is an error in the record's
+/// place; an error in the place of both ends the reading.
+pub struct Reader {
+    file: BufReader<File>,
+    number: u64,
+    is_log: bool,
+    shared: HashMap<String, Value>,
+}
+
+impl Reader {
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = BufReader::new(File::open(path)?);
+        Ok(Self { file, number: 0, is_log: false, shared: HashMap::new() })
+    }
+
+    fn read(&mut self) -> Result<Option<(u64, Result<Record>)>> {
+        loop {
+            let mut bytes = Vec::new();
+            let length = (&mut self.file).take(MAX_LINE).read_until(b'\n', &mut bytes)? as u64;
+            self.number += 1;
+            ensure!(length < MAX_LINE, "line {} is longer than 256 MiB", self.number);
+            let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii();
+            if length == 0 {
+                return Ok(None);
+            } else if TORN_HEADER.starts_with(text) {
+                continue;
+            }
+            let line = serde_json::from_slice(text).map_err(without_position);
+            self.is_log |= matches!(line, Ok(Line::QuarterdeckDecisionLog(_)));
+            ensure!(self.is_log, "it is not a decision log");
+            match line {
+                Ok(Line::QuarterdeckDecisionLog(version)) => {
+                    ensure!(
+                        version == VERSION,
+                        "it has format {version}, and this release reads {VERSION}"
+                    );
+                }
+                Ok(Line::Shared(hash, value)) => _ = self.shared.insert(hash, value),
+                Ok(Line::Decision(record)) => return Ok(Some((self.number, self.fill(*record)))),
+                Err(error) => return Ok(Some((self.number, Err(error)))),
+            }
+        }
+    }
+
+    fn fill(&self, mut record: Record) -> Result<Record> {
+        for value in record.facts.values_mut().chain([&mut record.config]) {
+            if let Some(hash) = value["shared"].as_str() {
+                *value = self.shared.get(hash).context("a value that it shares is lost")?.clone();
+            }
+        }
+        Ok(record)
+    }
+}
+
+impl Iterator for Reader {
+    type Item = Result<(u64, Result<Record>)>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().transpose()
+    }
+}

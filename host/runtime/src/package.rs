@@ -1,0 +1,122 @@
+//! Makes a plugin of what a compiler for WASI preview 1 produces, at build time.
+
+use std::path::Path;
+use std::pin::pin;
+use std::task::{self, Poll, Waker};
+
+use anyhow::{Context, Result, bail};
+use wasi_preview1_component_adapter_provider::{
+    WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME as WASI, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER as ADAPTER,
+};
+use wasmtime::{Caller, Config, Engine, Extern, Func, Instance, Module, OptLevel, Store, Val};
+use wasmtime_wizer::{InstanceState, SnapshotVal, ValType, Wizer};
+use wit_component::{ComponentEncoder, StringEncoding};
+
+const START: &str = "_initialize";
+const BAD_FILE: i32 = 8;
+
+/// Notes in a core module which world of a folder of WIT it implements.
+pub fn embed_world(module: &mut Vec<u8>, wit: &Path, world: &str) -> Result<()> {
+    let mut resolve = wit_parser::Resolve::new();
+    let (package, _) = resolve.push_dir(wit).context("reading the WIT")?;
+    let world = resolve.select_world(&[package], Some(world))?;
+    wit_component::embed_component_metadata(module, &resolve, world, StringEncoding::UTF8)
+}
+
+/// Turns a core module with embedded WIT into a component that uses WASI 0.2.
+pub fn adapt(module: &[u8]) -> Result<Vec<u8>> {
+    let encode = || {
+        ComponentEncoder::default().validate(true).module(module)?.adapter(WASI, ADAPTER)?.encode()
+    };
+    encode().context("turning the module into a component")
+}
+
+/// Runs a module's start-up code, and returns one that begins where that ended. Otherwise every
+/// decision would pay for it again.
+pub fn pre_initialise(module: &[u8]) -> Result<Vec<u8>> {
+    let mut wizer = Wizer::new();
+    let (context, instrumented) = wizer.init_func(START).instrument(module)?;
+    let engine = Engine::new(Config::new().cranelift_opt_level(OptLevel::None))?;
+    let (module, mut store) =
+        (Module::from_binary(&engine, &instrumented)?, Store::new(&engine, ()));
+    let mut imports = Vec::new();
+    for import in module.imports() {
+        let (is_wasi, name) = (import.module() == WASI, import.name().to_owned());
+        let signature = import.ty().func().cloned().context("it imports more than functions")?;
+        imports.push(Extern::from(Func::new(
+            &mut store,
+            signature,
+            move |caller, arguments, results| {
+                wasmtime::ensure!(is_wasi, "it calls `{name}`, which only works during a decision");
+                results.fill(Val::I32(start_up_call(caller, &name, arguments)?));
+                Ok(())
+            },
+        )));
+    }
+    let instance = Instance::new(&mut store, &module, &imports)?;
+    instance.get_typed_func::<(), ()>(&mut store, START)?.call(&mut store, ())?;
+
+    let mut started = Started { store, instance };
+    match pin!(wizer.snapshot(&context, &mut started))
+        .poll(&mut task::Context::from_waker(Waker::noop()))
+    {
+        Poll::Ready(snapshot) => Ok(snapshot?),
+        Poll::Pending => bail!("the snapshot did not finish"),
+    }
+}
+
+/// A world with no arguments, environment or files, at the first instant of any decision's clock.
+fn start_up_call(mut caller: Caller<()>, name: &str, arguments: &[Val]) -> wasmtime::Result<i32> {
+    let Some(Extern::Memory(memory)) = caller.get_export("memory") else {
+        wasmtime::bail!("it has no memory")
+    };
+    let argument =
+        |at: usize| arguments.get(at).and_then(Val::i32).unwrap_or_default() as u32 as usize;
+    match name {
+        "args_sizes_get" | "environ_sizes_get" => {
+            [0, 1]
+                .into_iter()
+                .try_for_each(|at| memory.write(&mut caller, argument(at), &[0; 4]))?;
+        }
+        "args_get" | "environ_get" | "sched_yield" => {}
+        "clock_time_get" => memory.write(&mut caller, argument(2), &1u64.to_le_bytes())?,
+        "random_get" => memory.write(&mut caller, argument(0), &vec![0x5a; argument(1)])?,
+        // Only the first piece, as a write may. It is how a panic's message gets out.
+        "fd_write" => {
+            let mut piece = [0; 8];
+            memory.read(&caller, argument(1), &mut piece)?;
+            let (start, length) =
+                (u64::from_le_bytes(piece) as u32, u64::from_le_bytes(piece) >> 32);
+            let text = memory.data(&caller).get(start as usize..start as usize + length as usize);
+            eprint!("{}", String::from_utf8_lossy(text.unwrap_or_default()));
+            memory.write(&mut caller, argument(3), &piece[4..])?;
+        }
+        "proc_exit" | "poll_oneoff" => wasmtime::bail!("it exits or waits"),
+        _ => return Ok(BAD_FILE),
+    }
+    Ok(0)
+}
+
+struct Started {
+    store: Store<()>,
+    instance: Instance,
+}
+
+/// Wizer asks only for what it has exported itself.
+impl InstanceState for Started {
+    async fn global_get(&mut self, name: &str, _: ValType) -> SnapshotVal {
+        match self.instance.get_global(&mut self.store, name).map(|it| it.get(&mut self.store)) {
+            Some(Val::I64(value)) => SnapshotVal::I64(value),
+            Some(Val::F32(bits)) => SnapshotVal::F32(bits),
+            Some(Val::F64(bits)) => SnapshotVal::F64(bits),
+            Some(Val::V128(value)) => SnapshotVal::V128(value.as_u128()),
+            other => SnapshotVal::I32(other.and_then(|it| it.i32()).unwrap_or_default()),
+        }
+    }
+
+    async fn memory_contents(&mut self, name: &str, contents: impl FnOnce(&[u8]) + Send) {
+        contents(
+            self.instance.get_memory(&mut self.store, name).map_or(&[], |it| it.data(&self.store)),
+        );
+    }
+}

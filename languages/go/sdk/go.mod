@@ -1,0 +1,3 @@
+module quarterdeck.dev/sdk
+
+go 1.25

@@ -1,0 +1,94 @@
+//! Plugins in all five languages, made with their real compilers.
+//!
+//! This is a program of its own, so that compiling does not starve the control planes of others.
+
+use std::fs;
+
+use anyhow::{Context, Result};
+use quarterdeck_testbed::workbench::{LANGUAGES, Workbench, conformance_cases};
+use quarterdeck_tools::workspace;
+
+/// A language's usual linter and type checker, over a project that has been built, and its SDK.
+fn lint(language: &str) -> &'static str {
+    match language {
+        "rust" => "cargo fmt --check; cargo clippy --quiet --all-targets -- --deny warnings",
+        "go" => {
+            "test -z \"$(gofmt -l *.go sdk/go/*.go sdk/go/abi)\"
+             go vet . quarterdeck.dev/sdk quarterdeck.dev/sdk/abi/...
+             GOOS=wasip1 GOARCH=wasm go vet . quarterdeck.dev/sdk quarterdeck.dev/sdk/abi/..."
+        }
+        "python" => "ruff check . $(find sdk/python -name '*.py'); mypy",
+        "javascript" => "npm run check",
+        _ => "cc -std=c17 -Wall -Wextra -Wshadow -Werror -fsyntax-only -Isdk/c *.c sdk/c/json.c",
+    }
+}
+
+fn check((language, interfaces): (&str, &str), example: &str, native_tests: &str) -> Result<()> {
+    let (bench, lint) = (Workbench::new()?, lint(language));
+    let guide = fs::read_to_string(workspace::root().join("docs/writing-plugins.md"))?;
+    let mut blocks = guide.split("```sh\n").skip(1).filter_map(|it| it.split("```").next());
+    let first_plugin = blocks.clone().find(|it| it.contains(&format!("--lang {language}\n")));
+    let next_steps = blocks.find(|it| it.contains("quarterdeck bench"));
+    let (first_plugin, next_steps) =
+        first_plugin.zip(next_steps).context("the guide lacks a block")?;
+    let printed = bench.run(&format!("{first_plugin}{next_steps}{lint}")).context("the guide")?;
+    assert!(
+        printed.contains("2 of 2 passed") && printed.contains("would deny: pods need"),
+        "{printed}"
+    );
+
+    bench.files.write("conformance.yaml", conformance_cases())?;
+    let whole = format!(
+        "quarterdeck new whole --lang {language} --interface {interfaces}; cd whole
+         cp ../conformance.yaml cases; quarterdeck build; quarterdeck test\n{native_tests}\n{lint}"
+    );
+    assert!(
+        bench
+            .run(&whole)
+            .context("every template")?
+            .contains("ok    ./cases/conformance.yaml:7: nodes")
+    );
+
+    bench.copy(&workspace::root().join("examples/plugins").join(example))?;
+    bench
+        .run(&format!("cd {example}; quarterdeck build; quarterdeck test\n{lint}"))
+        .context("the example")?;
+    Ok(())
+}
+
+#[test]
+fn rust() -> Result<()> {
+    check(LANGUAGES[0], "image-registries", "cargo test --quiet")
+}
+
+#[test]
+fn go() -> Result<()> {
+    check(LANGUAGES[1], "require-probes", "go test")
+}
+
+#[test]
+fn python() -> Result<()> {
+    check(
+        LANGUAGES[2],
+        "cost-centre",
+        "pytest -q; mypy sdk/python/quarterdeck_exports.py sdk/python/quarterdeck",
+    )
+}
+
+#[test]
+fn javascript() -> Result<()> {
+    check(LANGUAGES[3], "spot-last", "")
+}
+
+#[test]
+fn c() -> Result<()> {
+    check(LANGUAGES[4], "pinned-images", "")
+}
+
+#[test]
+fn each_go_template_compiles_without_the_others() -> Result<()> {
+    let each = "quarterdeck new $it --lang go --interface $it; (cd $it; go vet .)";
+    Workbench::new()?
+        .run(&format!("for it in scheduling topology scale-down pool-sizing; do {each}; done"))
+        .map(drop)
+}
