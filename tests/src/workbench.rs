@@ -75,7 +75,7 @@ pub fn conformance_cases() -> String {
     large["metadata"]["annotations"] =
         (0..2000).map(|at| (format!("note-{at}"), text(at))).collect();
     large["spec"]["containers"][0]["env"] =
-        (0..22_000).map(|at| json!({"name": format!("V{at}"), "value": text(at)})).collect();
+        (0..23_000).map(|at| json!({"name": format!("V{at}"), "value": text(at)})).collect();
     assert!(large.to_string().len() >= 3 << 20);
     let labelled = objects::merged(large.clone(), &json!({"metadata": {"labels": {LABEL: "x"}}}));
 

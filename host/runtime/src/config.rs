@@ -12,7 +12,8 @@ use serde_json::{Map, Value};
 
 use crate::{Interface, Match, wit};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_millis(100);
+/// Go and Python take a fifth of this to read an object of 3 MiB.
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
 /// The API server waits 30 s at most for a webhook.
 const TIMEOUTS: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration::from_secs(25);
 const DEFAULT_MEMORY: usize = 64 << 20;

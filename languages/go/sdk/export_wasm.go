@@ -25,6 +25,9 @@ func export[S any](p Plugin[S]) {
 	// An instance lasts one call, so most need never collect. Garbage alone must not reach the default limit.
 	debug.SetGCPercent(400)
 	debug.SetMemoryLimit(40 << 20)
+	// What encoding/json learns of a type on first use is then part of the snapshot.
+	_ = json.Unmarshal([]byte("{}"), new(S))
+	_, _ = FakeRequest(`{"metadata": {}, "spec": {"containers": [{"resources": {}}]}}`).Pod()
 
 	pluginExports.Describe = func() plugin.Description {
 		return plugin.Description{Version: p.Version, Summary: p.Summary, Reads: p.Reads}

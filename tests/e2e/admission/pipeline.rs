@@ -67,7 +67,7 @@ async fn any_denial_wins_and_text_from_plugins_stays_on_one_line() -> Result<()>
 #[tokio::test]
 async fn a_failure_follows_on_failure_and_is_logged_and_counted_with_its_cause() -> Result<()> {
     let cases = [
-        ("/validate", "spin: true", "timeout", "it ran past its timeout of 100ms"),
+        ("/validate", "spin: true", "timeout", "it ran past its timeout of 1s"),
         ("/validate", "panic: the hull is breached", "trap", "the hull is breached"),
         ("/validate", "error: no chart", "error", "it could not decide: no chart"),
         (

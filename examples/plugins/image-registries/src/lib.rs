@@ -22,11 +22,16 @@ fn review(request: &Request, settings: &Settings) -> Result<Decision> {
     let is_new = |image: &&str| old.all_containers().all(|it| it.image != *image);
     let is_foreign = |image: &&str| {
         let full = full_name(image);
-        !settings.allowed.iter().any(|it| full.starts_with(&format!("{}/", it.trim_end_matches('/'))))
+        !settings
+            .allowed
+            .iter()
+            .any(|it| full.starts_with(&format!("{}/", it.trim_end_matches('/'))))
     };
     let images = pod.all_containers().map(|container| container.image.as_str());
     Ok(match images.filter(is_new).find(is_foreign) {
-        Some(image) => Decision::deny(format!("{image} is not from {}", settings.allowed.join(" or "))),
+        Some(image) => {
+            Decision::deny(format!("{image} is not from {}", settings.allowed.join(" or ")))
+        }
         None => Decision::allow(),
     })
 }

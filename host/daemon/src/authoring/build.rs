@@ -123,6 +123,8 @@ fn c(project: &Project, built: &Path) -> Result<Vec<u8>> {
         "run `conda install -c conda-forge zig`, or see https://ziglang.org/download",
     )
     .args(["cc", "-target", "wasm32-wasi", "-mexec-model=reactor", "-O2", "-s", "-Isdk/c"])
+    // Its default of 16 MiB would count against the memory limit.
+    .args(["-Wl,-z,stack-size=1048576"])
     .args(["sdk/c/project.c", "sdk/c/project_component_type.o", "sdk/c/json.c"])
     .args(sources)
     .args(["-o".as_ref(), built])

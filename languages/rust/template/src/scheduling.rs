@@ -7,8 +7,11 @@ use crate::Settings;
 
 pub fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
     let ours = pod.label(&settings.label);
-    let kept = nodes.iter().map(|node| node.label(&settings.label).is_some_and(|it| Some(&*it) != ours));
-    let room = |node: Node| i64::from(MAX_SCORE) * node.free("cpu").max(0) / node.allocatable("cpu").max(1);
+    let kept =
+        nodes.iter().map(|node| node.label(&settings.label).is_some_and(|it| Some(&*it) != ours));
+    let room = |node: Node| {
+        i64::from(MAX_SCORE) * node.free("cpu").max(0) / node.allocatable("cpu").max(1)
+    };
     let scores = nodes.iter().map(|node| room(node) as u16).collect();
     Ok(Placement { scores, ..Placement::pass().reject("it is kept for other pods", kept) })
 }

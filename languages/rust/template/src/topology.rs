@@ -13,5 +13,10 @@ pub fn align(machine: &Machine, demands: &[Demand], _: &Settings) -> Result<Opti
         })
     };
     let first = (0..machine.nodes.len()).find(|&at| holds_all(at));
-    Ok(first.map(|at| Alignment { nodes: Some(vec![machine.nodes[at]]), preferred: true, refusal: None, proven_best: true }))
+    Ok(first.map(|at| Alignment {
+        nodes: Some(vec![machine.nodes[at]]),
+        preferred: true,
+        refusal: None,
+        proven_best: true,
+    }))
 }
