@@ -58,6 +58,17 @@ fn a_mismatch_is_shown_and_a_bad_file_hides_no_other() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn cases_in_inner_folders_run_and_a_misspelt_expectation_is_an_error() -> Result<()> {
+    let folder = with_pod_security()?;
+    fs::create_dir_all(folder.path().join("cases/deep"))?;
+    let case = format!("{CASE}expect: {{outcom: deny}}");
+    fs::write(folder.path().join("cases/deep/pods.yaml"), case)?;
+    let ran = quarterdeck(folder.path(), &["test"], "")?;
+    assert!(ran.status == 2 && ran.stdout.contains("did you mean `outcome`?"), "{}", ran.stdout);
+    Ok(())
+}
+
 #[tokio::test]
 async fn watch_runs_again_when_the_settings_change() -> Result<()> {
     let folder = with_pod_security()?;

@@ -65,6 +65,8 @@ fn plainly(cause: &str) -> String {
         ("expected mapping start", "expected keys with values, as in `key: value`"),
         ("expected sequence start", "expected a list, as in `[a, b]`"),
         ("expected string scalar", "expected text; quote it if it starts with `{` or `[`"),
+        ("invalid floating point", "expected a number, with no quotes"),
+        ("invalid boolean", "expected true or false, with no quotes"),
         ("invalid u8", number),
         ("invalid u16", number),
         ("invalid u32", number),

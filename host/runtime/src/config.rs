@@ -88,6 +88,8 @@ impl Grant {
             && is_name(&self.kind)
             && self.namespace.as_deref().is_none_or(is_subdomain);
         ensure!(valid, "expected something like {{apiVersion: apps/v1, kind: Deployment}}");
+        let is_resource = self.kind.ends_with('s') && !self.kind.contains(char::is_uppercase);
+        ensure!(!is_resource, "`kind` is as in a manifest: Pod, not pods");
         Ok(())
     }
 }

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail, ensure};
-use quarterdeck_formats::text::one_line;
+use quarterdeck_formats::text::{one_line, unknown};
 use serde_json::Value;
 
 use super::case::{self, Case, Prepared, Subject};
 use super::{diff, junit, project};
 
 const POLL: Duration = Duration::from_millis(200);
+/// Of the answers of every interface.
+const KEYS: &str = "outcome reason cause warnings patch rejected best rejections scores retryAfter \
+    nodes preferred provenBest victims positions until add remove askAgain";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -116,9 +119,16 @@ impl Args {
         if !self.path.is_dir() {
             return Ok(vec![self.path.clone()]);
         }
-        let folder =
-            Some(self.path.join("cases")).filter(|it| it.is_dir()).unwrap_or(self.path.clone());
-        let mut files = listing(&folder, &["yaml", "yml", "json"])?;
+        let cases = self.path.join("cases");
+        let mut folders = vec![if cases.is_dir() { cases } else { self.path.clone() }];
+        // Any other folder may hold anything, such as node_modules.
+        let is_nested = fs::canonicalize(&folders[0])?.ends_with("cases");
+        let mut files = Vec::new();
+        while let Some(folder) = folders.pop() {
+            files.extend(listing(&folder, &["yaml", "yml", "json"])?);
+            let inner = visible(&folder)?.into_iter();
+            folders.extend(inner.filter(|it| is_nested && it.is_dir() && !it.is_symlink()).rev());
+        }
         let is_settings = |file: &PathBuf| {
             file.file_stem() == wasm.file_stem() && file.with_extension("wasm").exists()
         };
@@ -140,20 +150,29 @@ impl Args {
     }
 }
 
-fn listing(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
     let entries = fs::read_dir(folder).with_context(|| format!("listing {}", folder.display()))?;
     let visible =
         entries.flatten().filter(|it| !it.file_name().to_string_lossy().starts_with(['.', '#']));
     let mut paths = Vec::from_iter(visible.map(|entry| entry.path()));
+    paths.sort();
+    Ok(paths)
+}
+
+fn listing(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
+    let mut paths = visible(folder)?;
     paths.retain(|path| {
         path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
     });
-    paths.sort();
     Ok(paths)
 }
 
 /// The differences from what is expected, and the time taken.
 async fn check(case: &Case, subject: &Subject) -> Result<(Vec<String>, Duration)> {
+    let known = Vec::from_iter(KEYS.split(' '));
+    if let Some(key) = case.expect.keys().find(|key| !known.contains(&key.as_str())) {
+        bail!("expect: {}", unknown("key", key, &known));
+    }
     let (mut answer, took) = match case.prepare(subject).await? {
         Prepared::Unasked(answer) => (answer, Duration::ZERO),
         Prepared::Ready(ready) => {

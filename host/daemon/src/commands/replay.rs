@@ -1,5 +1,6 @@
 //! `quarterdeck replay`: puts recorded decisions to the plugins of a directory.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use crate::authoring::diff;
 use crate::config::Config;
 use crate::decisions::log::Record;
 use crate::decisions::reader::Reader;
-use crate::decisions::{Tape, put_plain};
+use crate::decisions::{REDACTED, Tape, put_plain};
 
 const BUDGET: Duration = Duration::from_secs(3600);
 /// These say more about the machine at that moment than about the plugin.
@@ -49,6 +50,8 @@ struct Summary {
     incomplete: u64,
     without_plugin: u64,
     damaged: u64,
+    #[serde(skip)]
+    absent_plugins: BTreeSet<String>,
 }
 
 #[derive(Serialize)]
@@ -91,7 +94,8 @@ pub async fn run(args: Args) -> Result<Exit> {
     // Comparing nothing must not look like a pass.
     ensure!(
         changed + summary.same + summary.redacted_same > 0,
-        "no decision could be replayed with {}",
+        "no decision in {} could be replayed with {}",
+        Vec::from_iter(args.logs.iter().map(|it| it.to_string_lossy())).join(", "),
         directory.display()
     );
     Ok(Exit::unless(changed == 0))
@@ -103,6 +107,9 @@ fn print_case(log: &Path, wanted: u64) -> Result<Exit> {
         if number == wanted {
             let record = record.with_context(|| format!("line {number} is damaged"))?;
             let redacted = if record.redacted { ", redacted" } else { "" };
+            if record.answer.to_string().contains(REDACTED) {
+                eprintln!("warning: {REDACTED} under `expect` matches anything; put values there");
+            }
             let case = Case::of_record(format!("{} as recorded{redacted}", record.about), record)?;
             io::stdout().write_all(quarterdeck_formats::config::write(&case)?.as_bytes())?;
             return Ok(Exit::Success);
@@ -123,6 +130,10 @@ impl Summary {
             plugins.deciding(interface).into_iter().find(|it| it.name() == record.plugin)
         else {
             self.without_plugin += 1;
+            let absent = format!("{interface} plugin called {}", one_line(&record.plugin, 100));
+            if self.absent_plugins.insert(absent.clone()) {
+                eprintln!("warning: there is no {absent}, so its decisions are not replayed");
+            }
             return Ok(None);
         };
         if recorded["cause"].as_str().is_some_and(|cause| INCOMPLETE.contains(&cause)) {

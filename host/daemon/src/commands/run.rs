@@ -64,6 +64,9 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         let client = api::connect(args.kubeconfig.as_deref()).await?;
         (Some(client.clone()), Model::watching(client)?)
     } else {
+        if config.audit.enabled {
+            tracing::warn!("the audit needs a cluster, so it does not run with --objects");
+        }
         (None, saved_cluster(&args.objects)?)
     };
     // This blocks only the main thread, so the model is listed while plugins compile.

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,7 +22,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 
 use super::redact::Redactor;
-use super::{Answer, Question, Tape, tape};
+use super::{Answer, Question, Tape, reader, tape};
 use crate::metrics::LabelSet;
 
 pub(super) const VERSION: u32 = 1;
@@ -221,8 +221,16 @@ struct Open {
 
 impl Open {
     fn new(config: &Config) -> io::Result<Self> {
-        config.path.parent().map(fs::create_dir_all).transpose()?;
+        if let Some(Err(error)) = config.path.parent().map(fs::create_dir_all) {
+            let is_file = error.kind() == io::ErrorKind::AlreadyExists;
+            return Err(if is_file { io::ErrorKind::NotADirectory.into() } else { error });
+        }
         let mut file = File::options().append(true).create(true).mode(0o600).open(&config.path)?;
+        if file.metadata()?.is_file() {
+            // A slip in the path must not spoil another file.
+            reader::check_header(&config.path).map_err(io::Error::other)?;
+            file.set_permissions(fs::Permissions::from_mode(0o600))?;
+        }
         // The last line may be torn.
         let separator = if file.metadata()?.len() > 0 { "\n" } else { "" };
         file.write_all(
@@ -335,6 +343,20 @@ mod tests {
         // With a copy of both columns in each, a file would hold six.
         assert!(kept.len() > 50);
         assert_eq!(kept, Vec::from_iter((500 - kept.len() as u64..500).map(Some)));
+    }
+
+    #[test]
+    fn another_kind_of_file_is_left_alone_and_a_log_is_made_private() {
+        let folder = tempfile::tempdir().unwrap();
+        let config = Config::lossless(folder.path().join("pod.yaml"));
+        fs::write(&config.path, "kind: Pod\n").unwrap();
+        assert!(Open::new(&config).is_err_and(|it| it.to_string().contains("not a decision log")));
+        assert_eq!(fs::read_to_string(&config.path).unwrap(), "kind: Pod\n");
+        fs::write(&config.path, "").unwrap();
+        assert_eq!(
+            Open::new(&config).unwrap().file.metadata().unwrap().permissions().mode() & 0o77,
+            0
+        );
     }
 
     #[test]

@@ -14,6 +14,7 @@ use super::log::{Line, Record, VERSION};
 const MAX_LINE: u64 = 256 << 20;
 /// Any start of this, an empty line included, holds nothing.
 const TORN_HEADER: &[u8] = br#"{"quarterdeckDecisionLog":1"#;
+const GZIP: &[u8] = b"\x1f\x8b";
 
 /// Gives each record with the number of its line. A damaged line is an error in the record's
 /// place; an error in the place of both ends the reading.
@@ -22,6 +23,11 @@ pub struct Reader {
     number: u64,
     is_log: bool,
     shared: HashMap<String, Value>,
+}
+
+/// Passes a file that is empty, or starts as a log does.
+pub(super) fn check_header(path: &Path) -> Result<()> {
+    Reader::open(path)?.read().map(drop)
 }
 
 impl Reader {
@@ -44,7 +50,12 @@ impl Reader {
             }
             let line = serde_json::from_slice(text).map_err(without_position);
             self.is_log |= matches!(line, Ok(Line::QuarterdeckDecisionLog(_)));
-            ensure!(self.is_log, "it is not a decision log");
+            ensure!(self.is_log || !text.starts_with(GZIP), "it is compressed; unpack it first");
+            ensure!(
+                self.is_log,
+                "it is not a decision log: line {} is not its header",
+                self.number
+            );
             match line {
                 Ok(Line::QuarterdeckDecisionLog(version)) => {
                     ensure!(
