@@ -17,7 +17,7 @@ use crate::{Refusal, User};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
-/// On the remote copies.
+/// On the remote copies. It holds the local pod's UID, since a late event may find its name reused.
 const LABEL: &str = "offloaded";
 
 /// Runs until the future is dropped.
@@ -38,7 +38,7 @@ async fn offload(node: &str, local: &User, remote: &User) {
 async fn reflect(local: &User, remote: &User) {
     let mut pods = changes(remote, watcher::Config::default().labels(LABEL));
     while let Some(pod) = pods.next().await {
-        let mut patch = json!({});
+        let mut patch = json!({"metadata": {"uid": pod["metadata"]["labels"][LABEL]}});
         for key in ["phase", "conditions", "startTime"] {
             patch["status"][key] = pod["status"][key].clone();
         }
@@ -58,8 +58,9 @@ fn changes(user: &User, config: watcher::Config) -> BoxStream<'static, Value> {
 
 async fn send(local: &User, remote: &User, pod: &Value) -> Result<Value, Refusal> {
     if !pod["metadata"]["deletionTimestamp"].is_null() {
-        let now = json!({"gracePeriodSeconds": 0});
+        let mut now = json!({"gracePeriodSeconds": 0});
         let _ = remote.request(Method::DELETE, &remote.path(pod).await?, &now).await;
+        now["preconditions"] = json!({"uid": pod["metadata"]["uid"]});
         return local.request(Method::DELETE, &local.path(pod).await?, &now).await;
     }
     match pod["status"]["startTime"] {
@@ -73,7 +74,8 @@ fn is_away(result: &Result<Value, Refusal>) -> bool {
 }
 
 fn copy(pod: &Value) -> Value {
-    let metadata = json!({"name": name(pod), "namespace": pod["metadata"]["namespace"], "labels": {LABEL: ""}});
+    let (namespace, uid) = (&pod["metadata"]["namespace"], &pod["metadata"]["uid"]);
+    let metadata = json!({"name": name(pod), "namespace": namespace, "labels": {LABEL: uid}});
     let spec =
         json!({"containers": pod["spec"]["containers"], "tolerations": pod["spec"]["tolerations"]});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
