@@ -6,10 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from componentize_py_types import Err
-from plugin import plugin as _plugin
 from quarterdeck import _typed
 from wit_world.exports.plugin import Description
 from wit_world.imports import host
+
+from plugin import plugin as _plugin
 
 # Only a plugin that exports the interface has its bindings.
 with suppress(ImportError):

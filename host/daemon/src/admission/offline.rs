@@ -90,9 +90,12 @@ pub(crate) fn call_for(manifest: Manifest) -> Result<Call> {
 
 pub(super) fn creation(mut manifest: Manifest, user: &str, is_cluster_scoped: bool) -> Call {
     let namespace = manifest.namespace().filter(|_| !is_cluster_scoped).map(String::from);
-    if let (Some(namespace), Some(metadata)) =
-        (&namespace, manifest.object["metadata"].as_object_mut())
-    {
+    // The API server sends `metadata` even if the manifest has none.
+    let metadata = &mut manifest.object["metadata"];
+    if metadata.is_null() {
+        *metadata = serde_json::Map::new().into();
+    }
+    if let (Some(namespace), Some(metadata)) = (&namespace, metadata.as_object_mut()) {
         metadata.insert("namespace".into(), namespace.as_str().into());
     }
     let (group, version) =
@@ -124,5 +127,28 @@ impl fmt::Display for Report {
         details
             .into_iter()
             .try_for_each(|line| writeln!(formatter, "  {}", one_line(&line, 1 << 16)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_manifest_without_metadata_gets_what_the_api_server_would_send() {
+        for (kind, metadata) in [("Pod", json!({"namespace": "default"})), ("Node", json!({}))] {
+            let object = json!({"apiVersion": "v1", "kind": kind});
+            let manifest = Manifest {
+                source: String::new(),
+                api_version: "v1".into(),
+                kind: kind.into(),
+                object,
+            };
+            let call = call_for(manifest).unwrap();
+            let sent: Value = serde_json::from_str(call.request.object.as_ref().unwrap()).unwrap();
+            assert_eq!(sent["metadata"], metadata);
+        }
     }
 }
