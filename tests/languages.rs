@@ -68,11 +68,7 @@ fn go() -> Result<()> {
 
 #[test]
 fn python() -> Result<()> {
-    check(
-        LANGUAGES[2],
-        "cost-centre",
-        "pytest -q; mypy sdk/python/quarterdeck_exports.py sdk/python/quarterdeck",
-    )
+    check(LANGUAGES[2], "cost-centre", "pytest -q; mypy $(find sdk/python -name '*.py')")
 }
 
 #[test]
@@ -91,4 +87,21 @@ fn each_go_template_compiles_without_the_others() -> Result<()> {
     Workbench::new()?
         .run(&format!("for it in scheduling topology scale-down pool-sizing; do {each}; done"))
         .map(drop)
+}
+
+#[test]
+fn go_start_up_code_that_cannot_finish_says_why() -> Result<()> {
+    let bench = Workbench::new()?;
+    bench.run("quarterdeck new stuck --lang go")?;
+    for (code, why) in
+        [("panic(time.Monday)", "panic: Monday"), ("time.Sleep(time.Hour)", "it sleeps or waits")]
+    {
+        bench.files.write(
+            "stuck/start.go",
+            format!("package main\nimport \"time\"\nfunc init() {{ {code} }}"),
+        )?;
+        let error = bench.run("quarterdeck build stuck").unwrap_err().to_string();
+        assert!(error.contains(why), "{error}");
+    }
+    Ok(())
 }

@@ -1,5 +1,6 @@
 //! Makes a plugin of what a compiler for WASI preview 1 produces, at build time.
 
+use std::ops::Range;
 use std::path::Path;
 use std::pin::pin;
 use std::task::{self, Poll, Waker};
@@ -8,12 +9,16 @@ use anyhow::{Context, Result, bail};
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME as WASI, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER as ADAPTER,
 };
+use wasmparser::Payload;
 use wasmtime::{Caller, Config, Engine, Extern, Func, Instance, Module, OptLevel, Store, Val};
 use wasmtime_wizer::{InstanceState, SnapshotVal, ValType, Wizer};
 use wit_component::{ComponentEncoder, StringEncoding};
 
 const START: &str = "_initialize";
 const BAD_FILE: i32 = 8;
+const MAX_WAITS: u32 = 1000;
+/// Libraries such as klog take it for granted that a program has a name.
+const PROGRAM: &[u8] = b"plugin\0";
 
 /// Notes in a core module which world of a folder of WIT it implements.
 pub fn embed_world(module: &mut Vec<u8>, wit: &Path, world: &str) -> Result<()> {
@@ -31,14 +36,18 @@ pub fn adapt(module: &[u8]) -> Result<Vec<u8>> {
     encode().context("turning the module into a component")
 }
 
-/// Runs a module's start-up code, and returns one that begins where that ended. Otherwise every
+/// Runs a Go module's start-up code, and returns one that begins where that ended. Otherwise every
 /// decision would pay for it again.
 pub fn pre_initialise(module: &[u8]) -> Result<Vec<u8>> {
     let mut wizer = Wizer::new();
-    let (context, instrumented) = wizer.init_func(START).instrument(module)?;
-    let engine = Engine::new(Config::new().cranelift_opt_level(OptLevel::None))?;
+    let (_, instrumented) = wizer.init_func(START).instrument(module)?;
+    let dataless = without_data(module)?;
+    let (context, _) = wizer.instrument(&dataless)?;
+    let engine = Engine::new(
+        Config::new().cranelift_opt_level(OptLevel::None).wasm_backtrace_max_frames(None),
+    )?;
     let (module, mut store) =
-        (Module::from_binary(&engine, &instrumented)?, Store::new(&engine, ()));
+        (Module::from_binary(&engine, &instrumented)?, Store::new(&engine, 0));
     let mut imports = Vec::new();
     for import in module.imports() {
         let (is_wasi, name) = (import.module() == WASI, import.name().to_owned());
@@ -65,8 +74,25 @@ pub fn pre_initialise(module: &[u8]) -> Result<Vec<u8>> {
     }
 }
 
-/// A world with no arguments, environment or files, at the first instant of any decision's clock.
-fn start_up_call(mut caller: Caller<()>, name: &str, arguments: &[Val]) -> wasmtime::Result<i32> {
+/// The snapshot replaces the data, but Wizer would keep a stub of each segment. Go writes as many
+/// as a module may have, and its code names none of them.
+fn without_data(module: &[u8]) -> Result<Vec<u8>> {
+    const HEADER: usize = 8;
+    let (mut kept, mut start) = (module.get(..HEADER).unwrap_or_default().to_vec(), HEADER);
+    for payload in wasmparser::Parser::new(0).parse_all(module) {
+        let payload = payload?;
+        let Some((_, Range { end, .. })) = payload.as_section() else { continue };
+        if !matches!(payload, Payload::DataSection(_) | Payload::DataCountSection { .. }) {
+            kept.extend(module.get(start..end).context("the module is cut short")?);
+        }
+        start = end;
+    }
+    Ok(kept)
+}
+
+/// A world with no environment or files, at the first instant of any decision's clock. The store
+/// counts the waits.
+fn start_up_call(mut caller: Caller<u32>, name: &str, arguments: &[Val]) -> wasmtime::Result<i32> {
     let Some(Extern::Memory(memory)) = caller.get_export("memory") else {
         wasmtime::bail!("it has no memory")
     };
@@ -74,11 +100,16 @@ fn start_up_call(mut caller: Caller<()>, name: &str, arguments: &[Val]) -> wasmt
         |at: usize| arguments.get(at).and_then(Val::i32).unwrap_or_default() as u32 as usize;
     match name {
         "args_sizes_get" | "environ_sizes_get" => {
-            [0, 1]
-                .into_iter()
-                .try_for_each(|at| memory.write(&mut caller, argument(at), &[0; 4]))?;
+            let sizes = if name == "args_sizes_get" { [1, PROGRAM.len() as u32] } else { [0, 0] };
+            for (at, size) in sizes.into_iter().enumerate() {
+                memory.write(&mut caller, argument(at), &size.to_le_bytes())?;
+            }
         }
-        "args_get" | "environ_get" | "sched_yield" => {}
+        "args_get" => {
+            memory.write(&mut caller, argument(0), &(argument(1) as u32).to_le_bytes())?;
+            memory.write(&mut caller, argument(1), PROGRAM)?;
+        }
+        "environ_get" | "sched_yield" => {}
         "clock_time_get" => memory.write(&mut caller, argument(2), &1u64.to_le_bytes())?,
         "random_get" => memory.write(&mut caller, argument(0), &vec![0x5a; argument(1)])?,
         // Only the first piece, as a write may. It is how a panic's message gets out.
@@ -91,14 +122,23 @@ fn start_up_call(mut caller: Caller<()>, name: &str, arguments: &[Val]) -> wasmt
             eprint!("{}", String::from_utf8_lossy(text.unwrap_or_default()));
             memory.write(&mut caller, argument(3), &piece[4..])?;
         }
-        "proc_exit" | "poll_oneoff" => wasmtime::bail!("it exits or waits"),
+        // No time passes here, but Go pauses a few times before it prints a panic.
+        "poll_oneoff" => {
+            *caller.data_mut() += 1;
+            wasmtime::ensure!(
+                *caller.data() <= MAX_WAITS,
+                "it sleeps or waits, which only works during a decision"
+            );
+            memory.write(&mut caller, argument(3), &[0; 4])?;
+        }
+        "proc_exit" => wasmtime::bail!("it exits"),
         _ => return Ok(BAD_FILE),
     }
     Ok(0)
 }
 
 struct Started {
-    store: Store<()>,
+    store: Store<u32>,
     instance: Instance,
 }
 
