@@ -2,6 +2,7 @@
 package main
 
 import (
+	"encoding/json"
 	"slices"
 
 	core "k8s.io/api/core/v1"
@@ -31,6 +32,8 @@ func review(request qd.Request, settings settings) (qd.Decision, error) {
 }
 
 func init() {
+	// encoding/json studies a type on first use. Here that happens once, during the build.
+	_ = json.Unmarshal([]byte("{}"), new(core.Pod))
 	qd.Register(qd.Plugin[settings]{
 		Version:   "0.1.0",
 		Summary:   "Containers that serve a port need a readiness probe",
