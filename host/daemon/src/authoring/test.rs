@@ -102,7 +102,7 @@ impl Args {
         }
         let path = fs::canonicalize(&self.path).with_context(|| self.path.display().to_string())?;
         for folder in path.ancestors().filter(|it| it.is_dir()).take(2) {
-            match &listing(folder, &["wasm"])?[..] {
+            match &with_extension(&visible(folder)?, &["wasm"])[..] {
                 [] if folder.join(project::FILE).exists() => break,
                 [] => {}
                 [only] => return Ok(only.clone()),
@@ -125,8 +125,9 @@ impl Args {
         let is_nested = fs::canonicalize(&folders[0])?.ends_with("cases");
         let mut files = Vec::new();
         while let Some(folder) = folders.pop() {
-            files.extend(listing(&folder, &["yaml", "yml", "json"])?);
-            let inner = visible(&folder)?.into_iter();
+            let entries = visible(&folder)?;
+            files.extend(with_extension(&entries, &["yaml", "yml", "json"]));
+            let inner = entries.into_iter();
             folders.extend(inner.filter(|it| is_nested && it.is_dir() && !it.is_symlink()).rev());
         }
         let is_settings = |file: &PathBuf| {
@@ -159,12 +160,11 @@ fn visible(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn listing(folder: &Path, extensions: &[&str]) -> Result<Vec<PathBuf>> {
-    let mut paths = visible(folder)?;
-    paths.retain(|path| {
+fn with_extension(paths: &[PathBuf], extensions: &[&str]) -> Vec<PathBuf> {
+    let is_wanted = |path: &&PathBuf| {
         path.extension().is_some_and(|own| extensions.iter().any(|it| own.eq_ignore_ascii_case(it)))
-    });
-    Ok(paths)
+    };
+    paths.iter().filter(is_wanted).cloned().collect()
 }
 
 /// The differences from what is expected, and the time taken.
