@@ -70,6 +70,21 @@ fn every_interface_replays_exactly_and_each_becomes_a_case_that_passes() -> Resu
         (&summary["unrecordedFacts"], &ran.lines()[0]["unrecorded"][0]),
         (&json!(12), &json!("node-name[0]"))
     );
+
+    let no_plugins = Scratch::new()?;
+    files.write("log.gz", b"\x1f\x8b\x08")?;
+    for (file, why) in [
+        ("log", "no admission plugin called pod-security"),
+        ("log", "no decision in log could be replayed"),
+        ("log.gz", "it is compressed"),
+    ] {
+        let ran = quarterdeck(
+            files.path(),
+            &["replay", file, "--plugins", no_plugins.path().to_str().unwrap()],
+            "",
+        )?;
+        assert!(ran.status == 2 && ran.stderr.contains(why), "{}", ran.stderr);
+    }
     Ok(())
 }
 

@@ -262,6 +262,7 @@ mod tests {
             ("memory: 64m", "`memory` must be from 1Mi to 2Gi"),
             ("topology: {timeout: 1m}", "`timeout` must be from 1ms to 25s"),
             ("grants: [{apiVersion: ../v1, kind: Secret}]", "grants[0]: expected"),
+            ("grants: [{apiVersion: v1, kind: pods}]", "Pod, not pods"),
             ("match: {objectSelector: {matchLabels: {'a b': c}}}", "match: objectSelector: `a b`"),
         ];
         for (yaml, expected) in cases {
