@@ -1,7 +1,7 @@
-//! The binary holds the templates and the SDKs, which Cargo cannot know.
+//! The binary holds the templates, the SDKs and the stock plugins' sources, which Cargo cannot know.
 
 fn main() {
-    for folder in ["languages", "wit", "plugins/sdk/src"] {
+    for folder in ["languages", "wit", "plugins"] {
         println!("cargo::rerun-if-changed=../../{folder}");
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use quarterdeck_formats::manifest::{self, Manifest};
+use tokio::sync::oneshot;
 use tokio::sync::watch::{Receiver, Sender};
 use tokio::task::JoinSet;
 
@@ -75,6 +76,21 @@ impl Model {
     pub async fn wait_for(&self, condition: impl Fn(&Snapshot) -> bool) {
         // It fails only when the sender is gone, and `self` holds that.
         let _ = self.subscribe().wait_for(|snapshot| condition(snapshot)).await;
+    }
+
+    /// Lists the pods again. When it returns, the model has every binding made before it was called.
+    pub async fn relist_pods(&self) {
+        let Source::ApiServer(client) = &self.source else { return };
+        let (listed, done) = oneshot::channel();
+        let follow = watch::follow(client.clone(), Feed::Pods, self.latest.clone(), Some(listed));
+        self.feeds.lock().entry(Feed::Pods).and_modify(|tasks| {
+            let mut earlier = std::mem::take(tasks);
+            tasks.spawn(async move {
+                earlier.shutdown().await;
+                follow.await;
+            });
+        });
+        let _ = done.await;
     }
 
     /// Also keeps claims and volumes, without which no pod that has one [fits](crate::Fit).
@@ -147,7 +163,7 @@ impl Model {
         self.latest.edit(|snapshot| snapshot.start(feed.clone()));
         match &self.source {
             Source::ApiServer(client) => {
-                tasks.spawn(watch::follow(client.clone(), feed, self.latest.clone()));
+                tasks.spawn(watch::follow(client.clone(), feed, self.latest.clone(), None));
             }
             Source::Files(manifests) => {
                 let updates = updates(&feed, manifests)?;

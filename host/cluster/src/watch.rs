@@ -16,6 +16,7 @@ use kube::{Api, Client, Resource};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use tokio::sync::oneshot;
 
 use crate::model::Latest;
 use crate::{Feed, Key, Progress};
@@ -29,8 +30,14 @@ const TOLERATED_REFUSALS: u32 = 5;
 
 const TOLERATED_ERRORS: u32 = 3;
 
-pub(crate) async fn follow(client: Client, feed: Feed, latest: Latest) {
-    let mut follower = Follower { feed, latest, unseen: HashSet::new(), errors: 0, refusals: 0 };
+pub(crate) async fn follow(
+    client: Client,
+    feed: Feed,
+    latest: Latest,
+    listed: Option<oneshot::Sender<()>>,
+) {
+    let mut follower =
+        Follower { feed, latest, listed, unseen: HashSet::new(), errors: 0, refusals: 0 };
     loop {
         let Err(error) = follower.list_and_watch(&client).await;
         follower.back_off(&error).await;
@@ -40,6 +47,8 @@ pub(crate) async fn follow(client: Client, feed: Feed, latest: Latest) {
 struct Follower {
     feed: Feed,
     latest: Latest,
+    /// Told when the first list has ended.
+    listed: Option<oneshot::Sender<()>>,
     /// During a list, what the model has that the list has not shown yet.
     unseen: HashSet<Key>,
     errors: u32,
@@ -100,6 +109,7 @@ impl Follower {
                 std::mem::take(&mut self.unseen).into_iter().for_each(|key| self.apply(key, None));
                 self.latest.edit(|snapshot| snapshot.set_progress(&self.feed, Progress::Synced));
                 self.set_interrupted(false);
+                self.listed.take().map(|listed| listed.send(()));
                 tracing::debug!(kind = %self.feed, "listed");
             }
         }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use axum::http::{Method, Request, header};
 use kube::Client;
 use kube::api::PostParams;
@@ -45,6 +45,22 @@ pub fn cause(error: &kube::Error) -> String {
         kube::Error::Api(status) => status.message.clone(),
         other => other.to_string(),
     }
+}
+
+/// Waits for one request, and makes a plain error of whatever goes wrong.
+pub async fn answered<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    answered_within(TIMEOUT, request).await
+}
+
+pub async fn answered_within<T>(
+    limit: Duration,
+    request: impl Future<Output = kube::Result<T>>,
+) -> Result<T> {
+    let answer = tokio::time::timeout(limit, request)
+        .await
+        .ok()
+        .context("the API server does not answer")?;
+    answer.map_err(|error| anyhow!(cause(&error)))
 }
 
 /// The HTTP status, if the API server answered.

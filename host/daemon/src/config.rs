@@ -1,6 +1,8 @@
 //! The daemon's configuration file.
 
+use std::collections::BTreeSet;
 use std::env;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -12,7 +14,8 @@ use serde::Deserialize;
 
 use crate::admission::audit;
 use crate::decisions::log;
-use crate::{capacity, pools};
+use crate::sources::Sources;
+use crate::{capacity, oci, pools, replicas};
 
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
@@ -25,6 +28,11 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub webhooks: Webhooks,
     pub tls: Option<TlsFiles>,
+    pub client_ca_file: Option<PathBuf>,
+    #[serde(deserialize_with = "or_default")]
+    pub replicas: replicas::Config,
+    #[serde(deserialize_with = "or_default")]
+    pub registries: oci::Config,
     #[serde(deserialize_with = "or_default")]
     pub scheduler: Scheduler,
     #[serde(deserialize_with = "or_default")]
@@ -96,7 +104,29 @@ impl Default for Webhooks {
 pub struct Service {
     pub namespace: String,
     pub name: String,
-    pub port: Option<u16>,
+    #[serde(default = "https_port")]
+    pub port: u16,
+}
+
+fn https_port() -> u16 {
+    443
+}
+
+impl Webhooks {
+    /// The name by which the API server calls the daemon, if it is configured.
+    pub fn server_name(&self) -> Option<String> {
+        let of_service =
+            self.service.as_ref().map(|it| format!("{}.{}.svc", it.name, it.namespace));
+        let url = self.url.as_ref().and_then(|url| url.parse::<axum::http::Uri>().ok());
+        of_service.or_else(|| Some(url?.host()?.trim_matches(['[', ']']).into()))
+    }
+
+    /// Every name by which a daemon that listens here may be called.
+    pub fn server_names(&self, listen: IpAddr) -> BTreeSet<String> {
+        let own = Some(listen).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string());
+        let local = ["localhost", "127.0.0.1", "::1"].map(String::from);
+        local.into_iter().chain(own).chain(self.server_name()).collect()
+    }
 }
 
 #[derive(Debug, Clone, Deserialize)]
@@ -121,8 +151,9 @@ impl Config {
         let Webhooks { name, url, service, .. } = &config.webhooks;
         ensure!(url.is_none() || service.is_none(), "give `webhooks.url` or `.service`, not both");
         ensure!(
-            url.as_ref()
-                .is_none_or(|url| url.starts_with("https://") && !url.contains(['?', '#', '@'])),
+            url.as_ref().is_none_or(|url| url.starts_with("https://")
+                && !url.contains(['?', '#', '@'])
+                && config.webhooks.server_name().is_some()),
             "`webhooks.url` must be a plain https:// URL"
         );
         ensure!(is_subdomain(name), "`webhooks.name` must be a lower-case DNS name");
@@ -140,6 +171,17 @@ impl Config {
         ensure!(valid, "`scaleDown.probeBudget` must be from 10ms to 3s");
         let valid = config.scale_down.settle_time() <= Duration::from_secs(2);
         ensure!(valid, "`scaleDown.settleTime` must be 2s at most");
+        config.replicas.validate().context("replicas")?;
+        if config.replicas.enabled {
+            ensure!(
+                url.is_some() || service.is_some(),
+                "`replicas` needs `webhooks.service` or `webhooks.url`, which leads to them all"
+            );
+            ensure!(
+                config.webhooks.name.len() <= 63,
+                "with `replicas`, `webhooks.name` is 63 characters at most"
+            );
+        }
         config.capacity.validate().context("capacity")?;
         pools::validate(&config.pools)?;
         config.audit.validate().context("audit")?;
@@ -158,7 +200,8 @@ impl Config {
     }
 
     pub fn loader(&self) -> Result<Loader> {
-        Ok(Loader::new(self.sandbox()?, self.unconfigured_plugins))
+        Ok(Loader::new(self.sandbox()?, self.unconfigured_plugins)
+            .fetching(Sources(oci::Puller::new(self.registries.clone()))))
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {

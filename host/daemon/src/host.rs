@@ -102,11 +102,13 @@ impl Host {
                 || selector.matches(&snapshot.namespace_labels(namespace)))
     }
 
-    /// Keeps in the model the kinds that the plugins may read, and those that the host needs.
-    pub(crate) async fn follow_grants(self: Arc<Self>, own: Vec<Query>) {
+    /// Keeps in the model the kinds that the plugins may read, and those that the host needs, and
+    /// in the metrics only the plugins that there are.
+    pub(crate) async fn follow_plugins(self: Arc<Self>, own: Vec<Query>) {
         let (mut changes, mut kept) = (self.plugin_changes(), HashSet::new());
         loop {
             let mut wanted = granted(&changes.borrow_and_update());
+            self.metrics.plugins.keep_only(&self.plugins());
             wanted.extend(own.iter().cloned());
             kept.extend(wanted.iter().cloned());
             self.model.keep_only(&kept);
@@ -164,7 +166,7 @@ impl Host {
         match self.trials.clone().map(Semaphore::try_acquire_owned) {
             None => return Some(trial.await),
             Some(Ok(place)) => drop(tokio::spawn(async move { (trial.await, drop(place)) })),
-            Some(Err(_)) => self.metrics.decided(
+            Some(Err(_)) => self.metrics.plugins.decided(
                 plugin,
                 Q::INTERFACE,
                 Err(&Failure::Overloaded),
@@ -185,13 +187,14 @@ impl Host {
         let (start, interface) = (Instant::now(), Q::INTERFACE);
         let log = self.log.get().filter(|log| log.samples());
         let tape = log.map(|_| Tape::recording(context.facts.clone()));
-        let taped = tape.clone().map(|facts| Context { facts, ..context.clone() });
+        let mut call = Context { heeds_breaker: self.trials.is_some(), ..context.clone() };
+        tape.iter().for_each(|tape| call.facts = tape.clone());
         let result = match facts::grant_error(plugin, snapshot) {
             Some(error) => Err(Failure::Unavailable(error)),
-            None => question.clone().put(plugin, taped.as_ref().unwrap_or(context)).await,
+            None => question.clone().put(plugin, &call).await,
         };
         let took = start.elapsed();
-        self.metrics.decided(plugin, interface, result.as_ref().map(Answer::outcome), took);
+        self.metrics.plugins.decided(plugin, interface, result.as_ref().map(Answer::outcome), took);
         self.recent.note(plugin, context, question, &result, took);
         if let Some((log, tape)) = log.zip(tape) {
             log.record(plugin, context, question.clone(), &tape, result.clone()).await;

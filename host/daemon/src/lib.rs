@@ -10,22 +10,33 @@ mod api;
 mod authoring;
 mod capacity;
 pub mod commands;
+mod complaints;
 mod config;
 mod decisions;
 mod events;
 mod facts;
 mod host;
+mod leader;
 mod metrics;
 mod node;
+mod oci;
 mod pools;
+mod replicas;
 mod scale_down;
 pub mod scheduling;
 mod server;
+mod sources;
 mod status;
+mod term;
 
+use complaints::Complaints;
 pub use host::Host;
 
 /// Milliseconds since 1970.
 fn now() -> u64 {
     std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}
+
+fn host_name() -> String {
+    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
 }

@@ -1,33 +1,53 @@
-//! What `/plugins`, `inspect` and `check` say about plugins.
+//! What `/plugins`, `status`, `inspect` and `check` say about plugins.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use quarterdeck_runtime::wit::admission::Phase;
 use quarterdeck_runtime::wit::plugin::Description;
 use quarterdeck_runtime::{Grant, Interface, Match, Mode, Module, PluginSet, Slot};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::admission::Registered;
+use crate::metrics::usage::Usage;
+use crate::pools::PoolStatus;
 use crate::{Host, facts};
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
+/// `status` reads it too, perhaps from a daemon of another release.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Status {
+    pub is_node_daemon: bool,
+    pub replica: Option<String>,
+    pub is_leader: bool,
+    /// Why it is not ready, if it is not.
+    pub waiting_for: Option<String>,
     pub generation: u64,
     pub directory_error: Option<String>,
     pub registration_error: Option<String>,
     pub stray_files: Vec<String>,
     pub plugins: Vec<PluginStatus>,
+    pub pools: BTreeMap<String, PoolStatus>,
+    pub capacity_reports: Vec<ReportStatus>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ReportStatus {
+    pub name: String,
+    pub role: String,
+    pub is_up: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct PluginStatus {
     pub name: String,
-    pub state: &'static str,
-    digest: Option<String>,
+    pub state: String,
+    pub digest: Option<String>,
     version: Option<String>,
     summary: Option<String>,
-    mode: Option<Mode>,
+    pub mode: Option<Mode>,
     interfaces: Vec<Interface>,
     reads: Vec<String>,
     grants: Vec<Grant>,
@@ -35,12 +55,16 @@ pub struct PluginStatus {
     /// Whether the API server's entry for it is up to date.
     registered: bool,
     pub error: Option<String>,
+    /// The interfaces whose breaker is open.
+    pub paused: Vec<Interface>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub usage: Option<Usage>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct AdmissionStatus {
-    phase: &'static str,
+    phase: String,
     fails_closed: bool,
     #[serde(rename = "match")]
     matching: Match,
@@ -52,16 +76,38 @@ impl Status {
         Self {
             generation: set.generation,
             directory_error: set.directory_error.clone(),
-            registration_error: None,
             stray_files: set.strays.clone(),
             plugins: plugins.collect(),
+            ..Self::default()
         }
     }
 
+    pub fn of_node_daemon(host: &Host) -> Self {
+        Self { is_node_daemon: true, ..Self::of_running(host, &host.plugins()) }
+    }
+
+    fn of_running(host: &Host, set: &PluginSet) -> Self {
+        let mut status = Self::of_files(set);
+        status
+            .plugins
+            .iter_mut()
+            .for_each(|it| it.usage = Some(host.metrics.plugins.usage(&it.name)));
+        status
+    }
+
     /// Read from the very set that decisions use, so it never runs ahead of them.
-    pub fn of_daemon(host: &Host, registered: &Registered) -> Self {
+    pub fn of_cluster_daemon(host: &Host, registered: &Registered) -> Self {
         let (set, snapshot) = (host.plugins(), host.model.snapshot());
-        let mut status = Self::of_files(&set);
+        let mut status = Self::of_running(host, &set);
+        status.is_leader = host.metrics.is_leader.get() == 1;
+        status.pools = host.metrics.pools.states.lock().clone();
+        for ((role, name), &is_up) in host.metrics.reports.lock().iter() {
+            status.capacity_reports.push(ReportStatus {
+                name: name.clone(),
+                role: (*role).into(),
+                is_up,
+            });
+        }
         status.registration_error = registered.error.clone();
         for (shown, slot) in status.plugins.iter_mut().zip(set.slots.values()) {
             shown.registered =
@@ -83,13 +129,15 @@ impl PluginStatus {
             Slot::Broken { .. } => "broken",
         };
         let error = slot.error().map(String::from);
-        let mut status = Self { name: name.into(), state, error, ..Self::default() };
+        let mut status = Self { name: name.into(), state: state.into(), error, ..Self::default() };
         if let Some(plugin) = slot.plugin() {
             status.describe(plugin.module(), plugin.description());
             status.mode = Some(plugin.config().mode);
+            status.paused = Interface::ALL.into_iter().filter(|&it| plugin.is_paused(it)).collect();
             status.grants = plugin.config().grants.clone();
             status.admission = plugin.subscription().map(|subscription| AdmissionStatus {
-                phase: if subscription.phase == Phase::Mutate { "mutate" } else { "validate" },
+                phase: if subscription.phase == Phase::Mutate { "mutate" } else { "validate" }
+                    .into(),
                 fails_closed: plugin.config().fails_closed(Interface::Admission),
                 matching: subscription.matching.clone(),
             });

@@ -39,7 +39,7 @@ fn check_size(size: u64, limit: u64) -> Result<()> {
 }
 
 /// Decodes UTF-8, or UTF-16 as PowerShell's `>` writes it, and drops byte order marks.
-pub(crate) fn decode(bytes: &[u8]) -> Result<String> {
+pub fn decode(bytes: &[u8]) -> Result<String> {
     let text = match bytes {
         [0xff, 0xfe, rest @ ..] => decode_utf16(rest, u16::from_le_bytes)?,
         [0xfe, 0xff, rest @ ..] => decode_utf16(rest, u16::from_be_bytes)?,

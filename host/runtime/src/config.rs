@@ -10,7 +10,7 @@ use quarterdeck_formats::{Quantity, Selector, is_name, is_subdomain};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::{Interface, Match, wit};
+use crate::{Interface, Match, Source, wit};
 
 /// Go and Python take a fifth of this to read an object of 3 MiB.
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -98,6 +98,8 @@ impl Grant {
 #[derive(Debug, Default, Clone, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginConfig {
+    /// Where its module is, if not in a `.wasm` beside this file.
+    pub source: Option<Source>,
     /// Whether its decisions take effect.
     pub mode: Mode,
     on_failure: Option<OnFailure>,

@@ -15,13 +15,16 @@ pub struct Context {
     pub now: wit::Instant,
     /// When the caller stops waiting. Unlike a plugin's `timeout`, time in the queue counts.
     pub deadline: Instant,
+    /// Whether the call counts towards the plugin's breaker, and is refused while that is open.
+    /// Offline, one answer must not depend on those before it.
+    pub heeds_breaker: bool,
 }
 
 impl Context {
     /// A decision that begins now.
     pub fn new(facts: Arc<dyn Facts>, deadline: Instant) -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
-        Self { facts, now, deadline }
+        Self { facts, now, deadline, heeds_breaker: false }
     }
 }
 

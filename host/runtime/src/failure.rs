@@ -31,6 +31,9 @@ pub enum Failure {
     /// Its answer was too large, or made no sense.
     #[error("its answer was refused: {0}")]
     BadAnswer(String),
+    /// It was not called, because its latest calls all failed. This is the last one's failure.
+    #[error("it is paused, since it keeps failing: {0}")]
+    Breaker(String),
     /// It could not be called, or something that it needs is missing.
     #[error("{0}")]
     Unavailable(String),
@@ -48,6 +51,7 @@ impl Failure {
             Self::Trap(_) => "trap",
             Self::Error(_) => "error",
             Self::BadAnswer(_) => "bad_answer",
+            Self::Breaker(_) => "breaker",
             Self::Unavailable(_) => "unavailable",
         }
     }

@@ -6,6 +6,7 @@
 //! through [`Facts`].
 
 mod answers;
+mod breaker;
 mod config;
 mod directory;
 mod facts;
@@ -15,6 +16,7 @@ mod matching;
 pub mod package;
 mod plugin;
 mod sandbox;
+mod source;
 pub mod wit;
 
 pub use answers::{Review, Verdict};
@@ -26,3 +28,4 @@ pub use interface::Interface;
 pub use matching::{Match, Rule, RuleOperation, Scope};
 pub use plugin::{Plugin, Subscription};
 pub use sandbox::{Module, Sandbox};
+pub use source::{Artifact, Fetch, Source};

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, anyhow, ensure};
 use wasmtime::Store;
 use wasmtime::component::Instance;
 
+use crate::breaker::Breaker;
 use crate::failure::quote;
 use crate::sandbox::{Exports, Guest, Identity, Lane, Throttle};
 use crate::wit::admission::{self, Phase};
@@ -31,6 +32,8 @@ pub struct Plugin {
     subscription: Option<Subscription>,
     identity: Arc<Identity>,
     lane: Arc<Lane>,
+    /// One for each of [`Interface::ALL`].
+    breakers: [Breaker; 5],
     output_lines: Throttle,
     decision_lines: Throttle,
     peak_memory: AtomicUsize,
@@ -73,6 +76,7 @@ impl Plugin {
             subscription,
             identity,
             lane: sandbox.lane(),
+            breakers: Default::default(),
             output_lines: Throttle::default(),
             decision_lines: Throttle::default(),
             peak_memory: 0.into(),
@@ -118,6 +122,11 @@ impl Plugin {
     /// The most memory that any one of its decisions has wanted, in bytes.
     pub fn peak_memory(&self) -> usize {
         self.peak_memory.load(Ordering::Relaxed)
+    }
+
+    /// Whether calls to an interface are being refused, because the latest ones all failed.
+    pub fn is_paused(&self, interface: Interface) -> bool {
+        self.breakers[interface as usize].is_open()
     }
 
     /// Asks `admission` about a request. A patch is applied before it is returned.
@@ -208,9 +217,18 @@ impl Plugin {
     ) -> Result<T, Failure> {
         let limits = self.config.limits(interface);
         let guest = Guest::new(self.identity.clone(), context.clone(), limits);
-        let module = self.module.clone();
-        let (result, output, memory) =
-            self.lane.run(context.deadline, move || module.run(guest, call)).await?;
+        let (this, heeds_breaker) = (self.clone(), context.heeds_breaker);
+        // The breaker is asked only now, since it may open while the call is in the queue.
+        let job = move || {
+            let breaker =
+                heeds_breaker.then(|| (&this.breakers[interface as usize], Instant::now()));
+            breaker.map(|(it, now)| it.admit(now, limits.timeout)).transpose()?;
+            let ran = this.module.run(guest, call);
+            breaker
+                .inspect(|(it, started)| it.note(ran.0.as_ref().err(), *started, Instant::now()));
+            Ok(ran)
+        };
+        let (result, output, memory) = self.lane.run(context.deadline, job).await.flatten()?;
         self.peak_memory.fetch_max(memory, Ordering::Relaxed);
         output.write(&self.name, &self.output_lines);
         result

@@ -30,16 +30,31 @@ pub fn build(names: &[String]) -> Result<()> {
     run(cargo("build", names)?.arg("--quiet"))
 }
 
+/// Builds the plugins of another workspace, and returns their modules.
+pub fn build_at(root: &Path, names: &[String]) -> Result<Vec<PathBuf>> {
+    let target = root.join("target");
+    run(cargo_into(&target, "build", names)?.current_dir(root))?;
+    Ok(names.iter().map(|name| module_in(&target, name)).collect())
+}
+
 /// Where [`build`] leaves a plugin.
 pub fn module(name: &str) -> PathBuf {
-    target_dir().join(TARGET).join(PROFILE).join(format!("{}.wasm", name.replace('-', "_")))
+    module_in(&target_dir(), name)
+}
+
+fn module_in(target_dir: &Path, name: &str) -> PathBuf {
+    target_dir.join(TARGET).join(PROFILE).join(format!("{}.wasm", name.replace('-', "_")))
 }
 
 /// A Cargo subcommand over the plugins, with a toolchain that can compile to WebAssembly.
 pub fn cargo(subcommand: &str, names: &[String]) -> Result<Command> {
+    cargo_into(&target_dir(), subcommand, names)
+}
+
+fn cargo_into(target_dir: &Path, subcommand: &str, names: &[String]) -> Result<Command> {
     let mut cargo = if has_own_target() { workspace::cargo() } else { installed_cargo()? };
     cargo.args([subcommand, "--profile", PROFILE, "--target", TARGET]);
-    cargo.arg("--target-dir").arg(target_dir());
+    cargo.arg("--target-dir").arg(target_dir);
     cargo.args(names.iter().flat_map(|name| ["--package", name]));
     Ok(cargo)
 }

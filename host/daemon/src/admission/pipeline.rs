@@ -25,7 +25,7 @@ const TRIAL_BYTES: usize = 64 << 20;
 
 /// The admission decision.
 pub struct Admission {
-    pub(super) host: Arc<Host>,
+    pub(crate) host: Arc<Host>,
     /// What the API server has been told.
     pub(crate) registered: watch::Sender<Registered>,
     pub(super) own_user: OnceLock<OwnUser>,
@@ -111,7 +111,12 @@ impl Admission {
         let bytes = objects.into_iter().flatten().fold(1024, |sum, json| sum + json.len() as u32);
         let Ok(room) = self.trial_room.clone().try_acquire_many_owned(bytes) else {
             let failure = Err(&Failure::Overloaded);
-            self.host.metrics.decided(&trial.plugin, Interface::Admission, failure, Duration::ZERO);
+            self.host.metrics.plugins.decided(
+                &trial.plugin,
+                Interface::Admission,
+                failure,
+                Duration::ZERO,
+            );
             return;
         };
         let admission = self.clone();

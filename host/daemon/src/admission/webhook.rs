@@ -4,15 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, Path, RawQuery, State};
+use axum::extract::{Path, RawQuery, State};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use quarterdeck_runtime::wit::admission::Phase;
 
 use super::outcome::{Outcome, Refusal};
+use super::registration::reach;
 use super::{Admission, wire};
+use crate::server::intake::Upload;
 
 pub(crate) fn routes(admission: Arc<Admission>) -> Router {
     let mut router = Router::new();
@@ -22,7 +23,7 @@ pub(crate) fn routes(admission: Arc<Admission>) -> Router {
         let path = path(phase);
         router = router.route(path, handler.clone()).route(&format!("{path}/{{entry}}"), handler);
     }
-    router.layer(DefaultBodyLimit::max(wire::MAX_SIZE)).with_state(admission)
+    router.with_state(admission).merge(reach::routes())
 }
 
 pub(super) fn path(phase: Phase) -> &'static str {
@@ -37,10 +38,10 @@ async fn handle(
     State(admission): State<Arc<Admission>>,
     entry: Option<Path<String>>,
     RawQuery(query): RawQuery,
-    body: Bytes,
+    body: Upload<{ wire::MAX_SIZE }>,
 ) -> Response {
     let entry = entry.as_ref().map(|Path(entry)| entry.as_str());
-    respond(answer(&admission, phase, entry, &body, budget(query.as_deref())).await)
+    respond(answer(&admission, phase, entry, &body.bytes, budget(query.as_deref())).await)
 }
 
 pub(crate) fn respond(reply: serde_json::Result<Vec<u8>>) -> Response {

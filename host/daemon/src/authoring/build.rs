@@ -37,10 +37,13 @@ pub fn run(Args { folder, output }: Args) -> Result<()> {
         Language::C => c(&project, &built),
     }?;
 
-    // By renaming, since the output may be in a directory that a daemon follows.
-    let output = output.unwrap_or_else(|| folder.join(format!("{}.wasm", project.name)));
+    publish(&wasm, &output.unwrap_or_else(|| folder.join(format!("{}.wasm", project.name))))
+}
+
+/// By renaming, since the output may be in a directory that a daemon follows.
+pub fn publish(wasm: &[u8], output: &Path) -> Result<()> {
     let draft = output.with_added_extension("new");
-    let written = fs::write(&draft, &wasm).and_then(|()| fs::rename(&draft, &output));
+    let written = fs::write(&draft, wasm).and_then(|()| fs::rename(&draft, output));
     written.with_context(|| format!("writing {}", output.display()))?;
     println!("Built {} ({} KiB)", output.display(), wasm.len() >> 10);
     Ok(())

@@ -202,7 +202,7 @@ impl Case {
 
 impl Ready {
     pub fn context(&self) -> Context {
-        Context { facts: self.facts.clone(), now: self.now, deadline: Instant::now() + BUDGET }
+        Context { now: self.now, ..Context::new(self.facts.clone(), Instant::now() + BUDGET) }
     }
 
     /// Also gives the time that the plugin took.

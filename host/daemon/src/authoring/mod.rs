@@ -8,4 +8,5 @@ mod junit;
 pub mod new;
 mod project;
 mod sdk;
+pub mod stock;
 pub mod test;

@@ -11,8 +11,8 @@ use wit_bindgen_core::{Files, WorldGenerator};
 use super::project::{Language, Project};
 
 pub static LANGUAGES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../languages");
-static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../wit");
-static RUST_SDK: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../plugins/sdk/src");
+pub static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../wit");
+pub static PLUGINS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../plugins");
 
 pub const WIT_FOLDER: &str = "sdk/wit";
 /// What the plugin exports.
@@ -55,7 +55,10 @@ pub fn write(project: &Project) -> Result<()> {
     copy(own, &format!("sdk/{language}"))?;
 
     match project.language {
-        Language::Rust => copy(&RUST_SDK, "sdk/rust/quarterdeck-sdk/src"),
+        Language::Rust => copy(
+            PLUGINS.get_dir("sdk/src").context("the SDK is not in this binary")?,
+            "sdk/rust/quarterdeck-sdk/src",
+        ),
         Language::Go => {
             let options = wit_bindgen_go::Opts {
                 pkg_name: Some("quarterdeck.dev/sdk/wit".into()),

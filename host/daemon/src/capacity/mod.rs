@@ -16,6 +16,7 @@ use quarterdeck_runtime::wit::{self, capacity};
 pub(crate) use self::config::Config;
 use crate::Host;
 use crate::events::Events;
+use crate::term::Term;
 
 /// The report's key in its ConfigMap.
 const KEY: &str = "report.json";
@@ -36,11 +37,14 @@ pub(crate) async fn prepare(host: &Host, config: &Config) {
     });
 }
 
-pub(crate) fn start(host: &Arc<Host>, config: Config, client: &Client, events: &Events) {
-    for report in config.publish {
-        tokio::spawn(publish::run(host.clone(), client.clone(), report));
+pub(crate) fn publish(host: &Arc<Host>, config: &Config, term: &Term) {
+    for report in &config.publish {
+        term.spawn(publish::run(host.clone(), term.client.clone(), report.clone()));
     }
-    for (position, remote) in config.remotes.into_iter().enumerate() {
+}
+
+pub(crate) fn follow(host: &Arc<Host>, config: &Config, client: &Client, events: &Events) {
+    for (position, remote) in config.remotes.iter().cloned().enumerate() {
         let (host, local, events) = (host.clone(), client.clone(), events.clone());
         tokio::spawn(follow::Follower { host, local, events, position, remote }.run());
     }

@@ -9,7 +9,7 @@ use kube::{Api, Client};
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_cluster::capacity::{Disclosure, FOLLOW_UP, Report};
 use serde_json::json;
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::KEY;
 use super::config::Publish;
@@ -74,8 +74,7 @@ fn progress(snapshot: &Snapshot) -> (u64, u64) {
 async fn write(config_maps: &Api<ConfigMap>, name: &str, json: String) -> Result<(), String> {
     let object = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": {KEY: json}});
     let (params, patch) = (PatchParams::apply(api::FIELD_MANAGER).force(), Patch::Apply(object));
-    match timeout(WRITE_TIMEOUT, config_maps.patch_metadata(name, &params, &patch)).await {
-        Ok(written) => written.map(drop).map_err(|error| api::cause(&error)),
-        Err(_) => Err("the API server does not answer".into()),
-    }
+    let written =
+        api::answered_within(WRITE_TIMEOUT, config_maps.patch_metadata(name, &params, &patch));
+    written.await.map(drop).map_err(|error| error.to_string())
 }

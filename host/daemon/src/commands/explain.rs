@@ -1,23 +1,19 @@
-//! `quarterdeck explain`: asks a daemon for its recent decisions about one thing.
+//! `quarterdeck explain`: asks the daemons for their recent decisions about one thing.
 
 use std::fmt;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, ensure};
-use axum::http::{Request, header};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper::body::Bytes;
-use hyper_util::rt::TokioIo;
 use quarterdeck_formats::text::one_line;
 use quarterdeck_runtime::Mode;
-use tokio::net::TcpStream;
-use tokio::task::JoinSet;
 
+use serde::Serialize;
+
+use super::asking::Daemons;
 use super::{Exit, Format};
 use crate::decisions::recent::Entry;
+use crate::replicas::questions::Question;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REPLY: usize = 64 << 20;
 /// With kubectl's short names.
 const KINDS: [(&str, &str); 12] = [
     ("pod", "po"),
@@ -42,12 +38,20 @@ pub struct Args {
     /// Its namespace.
     #[arg(short, long, default_value = "default")]
     namespace: String,
-    /// The daemon's admin port, which answers this only on loopback.
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
-    admin: String,
+    #[command(flatten)]
+    daemons: Daemons,
     /// The form of the output.
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
     output: Format,
+}
+
+#[derive(Serialize)]
+struct Shown {
+    /// Only when there are several.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replica: Option<String>,
+    #[serde(flatten)]
+    entry: Entry,
 }
 
 pub async fn run(args: Args) -> Result<Exit> {
@@ -62,59 +66,44 @@ pub async fn run(args: Args) -> Result<Exit> {
         "write the subject like pod/web-0"
     );
 
-    let address = args.admin.trim_start_matches("http://").trim_end_matches('/');
-    let fetched =
-        tokio::time::timeout(TIMEOUT, fetch(address, format!("/decisions/{}", parts.join("/"))))
-            .await;
-    let entries = fetched.context("no answer in time").flatten();
-    let entries =
-        entries.with_context(|| format!("asking the daemon at {address} (see --admin)"))?;
-    if entries.is_empty() {
+    let answers =
+        args.daemons.ask::<Vec<Entry>>(&Question::Decisions(parts.map(String::from))).await?;
+    let (mut exit, mut shown, are_several) = (Exit::Success, Vec::new(), answers.len() > 1);
+    for (replica, answer) in answers {
+        match answer {
+            Ok(entries) => shown.extend(
+                entries
+                    .into_iter()
+                    .map(|entry| Shown { replica: are_several.then(|| replica.clone()), entry }),
+            ),
+            Err(error) => exit = super::report(error.context(replica)),
+        }
+    }
+    if shown.is_empty() && exit == Exit::Success {
         eprintln!("The daemon remembers no decision about {}.", args.subject);
     }
-    entries.iter().try_for_each(|entry| args.output.print(entry))?;
-    Ok(Exit::Success)
+    shown.sort_by_key(|it| it.entry.at);
+    shown.iter().try_for_each(|it| args.output.print(it))?;
+    Ok(exit)
 }
 
-async fn fetch(address: &str, path: String) -> Result<Vec<Entry>> {
-    let stream = TokioIo::new(TcpStream::connect(address).await?);
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
-    let _driver = JoinSet::from_iter([connection]);
-    let request = Request::get(path).header(header::HOST, address).body(Empty::<Bytes>::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
-    let body = Limited::new(body, MAX_REPLY)
-        .collect()
-        .await
-        .map_err(anyhow::Error::from_boxed)?
-        .to_bytes();
-    ensure!(
-        head.status.is_success(),
-        "{}: {}",
-        head.status,
-        one_line(String::from_utf8_lossy(&body).trim(), 200)
-    );
-    serde_json::from_slice(&body).context("reading its answer")
-}
-
-impl fmt::Display for Entry {
+impl fmt::Display for Shown {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Entry { at, subjects, plugin, digest, mode, interface, outcome, reason, took_ms } =
+            &self.entry;
         // The last instant that can be formatted.
-        let at = UNIX_EPOCH + Duration::from_millis(self.at.min(253_402_300_799_000));
-        let about = self.subjects.first().map(ToString::to_string).unwrap_or_default();
-        let Self { plugin, interface, outcome, took_ms, .. } = self;
+        let at = UNIX_EPOCH + Duration::from_millis((*at).min(253_402_300_799_000));
+        let about = subjects.first().map(ToString::to_string).unwrap_or_default();
+        let on = self.replica.as_ref().map(|it| format!(" on {it}")).unwrap_or_default();
         let (digest, would) = (
-            self.digest.get(..19).unwrap_or_default(),
-            if self.mode == Mode::Monitor { "would " } else { "" },
+            digest.get(..19).unwrap_or_default(),
+            if *mode == Mode::Monitor { "would " } else { "" },
         );
         let at = humantime::format_rfc3339_seconds(at);
         let line = format!(
-            "{at} {about}: {interface} by {plugin} ({digest}) in {took_ms} ms: {would}{outcome}"
+            "{at} {about}: {interface} by {plugin} ({digest}){on} in {took_ms} ms: {would}{outcome}"
         );
         writeln!(out, "{}", one_line(&line, 1000))?;
-        if self.reason.is_empty() {
-            Ok(())
-        } else {
-            writeln!(out, "  {}", one_line(&self.reason, 2000))
-        }
+        if reason.is_empty() { Ok(()) } else { writeln!(out, "  {}", one_line(reason, 2000)) }
     }
 }

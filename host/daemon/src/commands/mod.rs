@@ -1,10 +1,12 @@
 //! The command line.
 
+mod asking;
 mod eval;
 mod explain;
 mod inspect;
 mod replay;
 pub(crate) mod run;
+mod status;
 
 use std::fmt::Display;
 use std::fs;
@@ -14,7 +16,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::{CommandFactory, Parser, ValueEnum};
 use quarterdeck_cluster::Model;
 use quarterdeck_formats::manifest;
 use quarterdeck_runtime::{PluginSet, Slot};
@@ -22,9 +24,10 @@ use serde::Serialize;
 use tracing_subscriber::EnvFilter;
 
 use crate::authoring::test::Verdict;
-use crate::authoring::{bench, build, new, test};
+use crate::authoring::{bench, build, new, stock, test};
 use crate::config::Config;
 use crate::node;
+use crate::oci::push;
 use crate::pools::supervisor;
 
 /// A WebAssembly policy plugin host for Kubernetes.
@@ -48,14 +51,25 @@ enum Command {
     Test(test::Args),
     /// Measure a plugin's time and memory against its limits.
     Bench(bench::Args),
+    /// Publish a plugin to an OCI registry, and print the .yaml that names it.
+    Push(push::Args),
+    /// Build the stock plugins into a folder. It takes Cargo.
+    Stock(stock::Args),
     /// Show what plugins would decide differently from a decision log.
     Replay(replay::Args),
-    /// Show a daemon's recent decisions about a pod, a workload, a pool or a plugin.
+    /// Show how every replica, plugin, pool and capacity report is.
+    Status(status::Args),
+    /// Show the daemons' recent decisions about a pod, a workload, a pool or a plugin.
     Explain(explain::Args),
     /// Show what a plugin exports and wants, or why it will not load.
     Inspect(inspect::InspectArgs),
     /// Do the same as `inspect` for every plugin in a directory.
     Check(inspect::CheckArgs),
+    /// Print a script that completes these commands in a shell.
+    Completions {
+        /// The shell.
+        shell: clap_complete::Shell,
+    },
     /// For the daemon's own use.
     #[command(hide = true)]
     Supervise(supervisor::Args),
@@ -89,7 +103,9 @@ pub fn main() -> ExitCode {
     let command = Command::parse();
     match &command {
         // The model logs each failed watch itself, in fewer words than the client does.
-        Command::Run(args) => start_logging(args.log_format, "info,kube_runtime=error"),
+        Command::Run(args) => {
+            start_logging(args.log_format, "info,kube_runtime=error,oci_client=error")
+        }
         Command::Node(args) => start_logging(args.log_format, "info"),
         // These print their own findings, so the log has only what plugins write.
         _ => start_logging(Format::Text, "error,quarterdeck_runtime=info"),
@@ -112,6 +128,15 @@ fn execute(command: Command) -> Result<Exit> {
         }),
         Command::Bench(args) => runtime()?.block_on(bench::run(args)).map(Exit::unless),
         Command::Replay(args) => runtime()?.block_on(replay::run(args)),
+        Command::Push(args) => push::run(args).map(|()| Exit::Success),
+        Command::Stock(args) => stock::run(args).map(|()| Exit::Success),
+        Command::Status(args) => runtime()?.block_on(status::run(args)),
+        Command::Completions { shell } => {
+            // Into memory first, since the generator panics if it cannot write.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "quarterdeck", &mut script);
+            Ok(io::stdout().write_all(&script).map(|()| Exit::Success)?)
+        }
         Command::Explain(args) => runtime()?.block_on(explain::run(args)),
         Command::Inspect(args) => inspect::inspect(&args),
         Command::Check(args) => inspect::check(&args),

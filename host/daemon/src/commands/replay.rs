@@ -21,7 +21,7 @@ use crate::decisions::{REDACTED, Tape, put_plain};
 
 const BUDGET: Duration = Duration::from_secs(3600);
 /// These say more about the machine at that moment than about the plugin.
-const INCOMPLETE: [&str; 4] = ["timeout", "deadline", "overloaded", "unavailable"];
+const INCOMPLETE: [&str; 5] = ["timeout", "deadline", "overloaded", "breaker", "unavailable"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -141,7 +141,7 @@ impl Summary {
             return Ok(None);
         }
         let tape = Tape::playing(facts.into_iter().collect());
-        let context = Context { facts: tape.clone(), now, deadline: Instant::now() + BUDGET };
+        let context = Context { now, ..Context::new(tape.clone(), Instant::now() + BUDGET) };
         let (answer, _) = put_plain(interface, plugin, &context, input).await?;
         // Through text, as the recorded one came, since that may round a number in a patch.
         let answer = serde_json::from_str(&answer.to_string()).unwrap_or(answer);

@@ -2,30 +2,34 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use kube::Client;
 use quarterdeck_cluster::Model;
 use quarterdeck_runtime::Registry;
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 use super::{Exit, Format, saved_cluster};
 use crate::admission::registration::Registrar;
-use crate::admission::{Admission, audit, webhook};
+use crate::admission::{Admission, webhook};
 use crate::config::Config;
 use crate::events::Events;
+use crate::leader::Duties;
+use crate::replicas::{Forwarder, Replicas};
 use crate::scale_down::{self, ScaleDown};
-use crate::scheduling::extender::{self, Extender, Waker};
-use crate::scheduling::{Binder, Scheduling, direct};
+use crate::scheduling::Scheduling;
+use crate::scheduling::extender::{self, Extender};
 use crate::server::admin::{self, Admin};
-use crate::server::certificate::Certificate;
-use crate::server::https;
-use crate::{Host, api, capacity, pools};
-
-/// How long bindings that are under way may take at shutdown.
-const BIND_DRAIN: Duration = Duration::from_secs(5);
+use crate::server::authority::Mint;
+use crate::server::certificate::Origin;
+use crate::server::{bind, https, tls};
+use crate::term::Term;
+use crate::{Complaints, Host, api, capacity, pools};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -44,6 +48,9 @@ pub struct Args {
     /// Where to serve HTTPS.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443")]
     listen: String,
+    /// The address at which other replicas reach that port. The default is that of --listen.
+    #[arg(long, value_name = "IP", env = "POD_IP")]
+    advertise: Option<std::net::IpAddr>,
     /// Where to serve /healthz, /readyz, /metrics, /plugins and /ca.crt over HTTP.
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8080")]
     admin_listen: String,
@@ -75,88 +82,123 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     capacity::prepare(&host, &config.capacity).await;
     host.record(config.decision_log.take())?;
     let own_queries = [pools::queries(&config.pools, &host.namespace), config.audit.queries()];
-    tokio::spawn(host.clone().follow_grants(own_queries.concat()));
-    let admission = Admission::new(host.clone());
+    tokio::spawn(host.clone().follow_plugins(own_queries.concat()));
 
     let (listener, address) = bind("--listen", &args.listen).await?;
     let (admin_listener, admin_address) = bind("--admin-listen", &args.admin_listen).await?;
-    let certificate = match &config.tls {
-        Some(files) => {
-            let certificate = Certificate::from_files(files)?;
-            tokio::spawn(certificate.clone().follow(files.clone()));
-            certificate
-        }
-        None => Certificate::generate(&config.webhooks, address)?,
+    let shared = client.as_ref().filter(|_| config.replicas.enabled);
+    let replicas = shared.map(|client| {
+        let ip = args.advertise.unwrap_or(address.ip());
+        ensure!(!ip.is_unspecified(), "other replicas cannot call {address}; give --advertise");
+        Replicas::new(host.clone(), client.clone(), &config, SocketAddr::new(ip, address.port()))
+    });
+    let admin = Admin::new(Admission::new(host.clone()), replicas.transpose()?, shutdown.clone());
+    let names = config.webhooks.server_names(address.ip());
+    let mut origin = match (&config.tls, shared) {
+        (Some(files), _) => Origin::Files(files.clone()),
+        (None, Some(client)) => Origin::Mint(
+            Mint::shared(names, client.clone(), &host.namespace, &config.webhooks.name).into(),
+        ),
+        (None, None) => Origin::Mint(Mint::private(names).into()),
     };
-    let ca_bundle = certificate.ca_bundle.subscribe();
-    let admin = Admin::new(host.clone(), admission.clone(), ca_bundle.clone(), shutdown.clone());
-    admin::serve(admin_listener, admin.clone().routes(), host.clone());
+    let needs_cluster = config.tls.is_none() && shared.is_some();
+    if !needs_cluster {
+        admin.certificate.serve(origin.identity().await?);
+    }
+    let acceptor = tls::acceptor(admin.certificate.clone(), config.client_ca_file.clone())?;
+    admin.serve(admin_listener);
     tracing::info!(webhook = %address, admin = %admin_address, "listening");
+    if needs_cluster {
+        shutdown.run_until_cancelled(await_certificate(&admin, &mut origin)).await;
+    }
+    tokio::spawn(admin.certificate.clone().follow(origin, admin.admission.registered.subscribe()));
 
-    let scheduling = Scheduling::new(host.clone());
-    let (mut cluster, mut scheduler) = (None, None);
-    if let Some(client) = client {
-        let mut registrar = Registrar::new(
-            client.clone(),
-            admission.clone(),
-            registry.clone(),
-            &config.webhooks,
-            address,
-            ca_bundle,
-        )?;
-        // Nothing is decided before it is known which plugins are switched off.
-        shutdown.run_until_cancelled(registrar.catch_up()).await;
-        tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run()));
-
-        if config.audit.enabled {
-            tokio::spawn(audit::run(admission.clone(), client.clone(), config.audit));
+    let (config, scheduling, work) =
+        (Arc::new(config), Scheduling::new(host.clone()), TaskTracker::new());
+    let (scale_down, extender) = match client {
+        Some(client) => {
+            let registrar =
+                Registrar::new(client.clone(), &admin, registry, &config.webhooks, address)?;
+            let duties =
+                prepare(client.clone(), &admin, registrar, config.clone(), scheduling).await;
+            let parts = (Some(duties.scale_down.clone()), duties.extender.subscribe());
+            work.spawn(take_on(duties, client, admin.clone()));
+            parts
         }
-        let events = Events::start(host.clone(), client.clone());
-        pools::start(&host, config.pools.clone(), &client, &events, &shutdown);
-        capacity::start(&host, config.capacity, &client, &events);
-        cluster = Some(extender::Cluster {
-            binder: Binder::new(host.clone(), client.clone(), events.clone()),
-            waker: Waker::start(scheduling.clone(), client.clone()),
-            scale_down: ScaleDown::start(
-                host.clone(),
-                client.clone(),
-                events.clone(),
-                config.scale_down,
-            ),
-        });
-        scheduler = config.scheduler.enabled.then(|| {
-            let (scheduling, shutdown) = (scheduling.clone(), shutdown.clone());
-            tokio::spawn(direct::writes::run(
-                scheduling,
-                config.scheduler,
-                client,
-                events,
-                shutdown,
-            ))
-        });
-    }
-    let routes = webhook::routes(admission)
-        .merge(scale_down::webhook::routes(cluster.as_ref().map(|it| it.scale_down.clone())))
-        .merge(extender::routes(Extender::new(scheduling, cluster)));
-    admin.set_serving();
-    https::serve(listener, certificate, routes, shutdown).await;
-    if let Some(last_bindings) = scheduler {
-        let _ = tokio::time::timeout(BIND_DRAIN, last_bindings).await;
-    }
-    pools::finish(&config.pools).await;
+        None => (None, watch::channel(Some(Extender::new(scheduling, None))).1),
+    };
+    let forwarder =
+        admin.replicas.clone().map(|it| Forwarder::new(it, config.webhooks.server_name()));
+    let routes = webhook::routes(admin.admission.clone())
+        .merge(scale_down::webhook::routes(scale_down))
+        .merge(extender::routes(extender, forwarder));
+    let anonymous = match config.client_ca_file {
+        Some(_) => https::for_replicas_only(routes.clone(), admin.replicas.clone()),
+        None => routes.clone(),
+    };
+    *admin.step.lock() = None;
+    https::serve(listener, acceptor, routes, anonymous, shutdown).await;
+    work.close();
+    work.wait().await;
     host.finish_recording().await?;
     tracing::info!("stopped");
     Ok(Exit::Success)
 }
 
-pub(crate) async fn bind(flag: &str, address: &str) -> Result<(TcpListener, SocketAddr)> {
-    // `:8443` is how Kubernetes' own components say "every address".
-    let address =
-        address.strip_prefix(':').map_or(address.into(), |port| format!("0.0.0.0:{port}"));
-    let listener =
-        TcpListener::bind(&address).await.with_context(|| format!("binding {flag} {address}"))?;
-    let address = listener.local_addr()?;
-    Ok((listener, address))
+async fn await_certificate(admin: &Admin, origin: &mut Origin) {
+    *admin.step.lock() = Some("the replicas' certificate authority");
+    let mut complaints = Complaints::default();
+    loop {
+        let identity = origin.identity().await;
+        if let Some(error) = complaints.news(&identity) {
+            tracing::warn!(error, "cannot get the replicas' certificate authority; trying again");
+        }
+        match identity {
+            Ok(identity) => return admin.certificate.serve(identity),
+            Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+        }
+    }
+}
+
+/// Starts what every replica does in a cluster, and returns what only the leader does.
+async fn prepare(
+    client: Client,
+    admin: &Admin,
+    mut registrar: Registrar,
+    config: Arc<Config>,
+    scheduling: Arc<Scheduling>,
+) -> Duties {
+    let Admin { host, admission, shutdown, .. } = admin;
+    // Nothing is decided before it is known which plugins are switched off.
+    *admin.step.lock() = Some(admin::WEBHOOKS);
+    shutdown.run_until_cancelled(registrar.catch_up()).await;
+    let (term, extender): (watch::Sender<_>, _) = Default::default();
+    tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run(term.subscribe())));
+
+    let events = Events::start(host.clone(), client.clone());
+    capacity::follow(host, &config.capacity, &client, &events);
+    let scale_down =
+        ScaleDown::start(host.clone(), client, events.clone(), config.scale_down.clone());
+    Duties {
+        host: host.clone(),
+        config,
+        admission: admission.clone(),
+        scheduling,
+        scale_down,
+        events,
+        term,
+        extender,
+    }
+}
+
+/// Returns after the shutdown, once all that the duties began has ended.
+async fn take_on(duties: Duties, client: Client, admin: Arc<Admin>) {
+    let Some(replicas) = admin.replicas.clone() else {
+        return duties.perform(Term::until_shutdown(client, &admin.shutdown)).await;
+    };
+    tokio::spawn(replicas.clone().answer_questions(admin.clone()));
+    let campaign = replicas.clone().campaign(duties, admin.shutdown.clone());
+    replicas.take_part(&admin, campaign).await;
 }
 
 pub(crate) fn shutdown_signal() -> Result<CancellationToken> {

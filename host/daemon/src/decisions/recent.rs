@@ -126,7 +126,8 @@ impl Recent {
     }
 
     /// Oldest first. For a plugin, its routine decisions are left out.
-    fn about(&self, subject: &Subject) -> Vec<Entry> {
+    pub fn about(&self, [kind, namespace, name]: &[String; 3]) -> Vec<Entry> {
+        let subject = Subject::new(kind, Some(namespace), name);
         let is_plugin = subject.kind == "plugin";
         let concerns = |entry: &&Entry| match is_plugin {
             true => entry.plugin == subject.name,
@@ -151,8 +152,7 @@ pub fn routes(host: Arc<Host>) -> Router {
         if !peer.ip().to_canonical().is_loopback() {
             return Err((StatusCode::FORBIDDEN, "decisions are shown on loopback only\n"));
         }
-        let [kind, namespace, name] = &path;
-        Ok(axum::Json(host.recent.about(&Subject::new(kind, Some(namespace), name))))
+        Ok(axum::Json(host.recent.about(&path)))
     };
     Router::new().route("/decisions/{kind}/{namespace}/{name}", get(answer))
 }

@@ -6,8 +6,6 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use axum::Router;
-use axum::http::StatusCode;
-use axum::routing::get;
 use quarterdeck_cluster::Model;
 use quarterdeck_formats::is_subdomain;
 use quarterdeck_runtime::Registry;
@@ -19,9 +17,9 @@ use super::pinning::{Pinner, Scope};
 use super::sysfs::Topology;
 use super::{nri, publish, view};
 use crate::commands::Format;
-use crate::commands::run::{bind, shutdown_signal};
+use crate::commands::run::shutdown_signal;
 use crate::config::Config;
-use crate::server::admin;
+use crate::server::{admin, bind};
 use crate::status::Status;
 use crate::{Host, api};
 
@@ -105,7 +103,12 @@ pub async fn run(args: Args) -> Result<()> {
     }
     tokio::spawn(view::keep(args.holders_file, ledgers.clone()));
     let (listener, address) = bind("--admin-listen", &args.admin_listen).await?;
-    admin::serve(listener, admin_routes(host.clone(), ledgers), host.clone());
+    let own = host.clone();
+    let status = move || {
+        let waiting_for = ledgers.borrow().is_none().then(|| "the container runtime".into());
+        Status { waiting_for, ..Status::of_node_daemon(&own) }
+    };
+    admin::serve(listener, host.clone(), status, Router::new());
     tracing::info!(admin = %address, numa_nodes = topology.nodes.len(), "listening");
 
     let ledger = Ledger { topology, reserved, containers: Default::default() };
@@ -133,24 +136,4 @@ async fn follow_runtime(socket: &Path, mut pinner: Pinner) {
 fn has_static_manager(kubelet_dir: &Path) -> bool {
     let state = std::fs::read(kubelet_dir.join("cpu_manager_state")).unwrap_or_default();
     serde_json::from_slice::<serde_json::Value>(&state).is_ok_and(|it| it["policyName"] == "static")
-}
-
-fn admin_routes(host: Arc<Host>, ledgers: watch::Receiver<Option<Arc<Ledger>>>) -> Router {
-    let ready = async move || match ledgers.borrow().is_some() {
-        true => (StatusCode::OK, "ok\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "waiting for the container runtime\n"),
-    };
-    let for_metrics = host.clone();
-    let metrics = async move || {
-        let text = for_metrics
-            .metrics
-            .encode(&Status::of_files(&for_metrics.plugins()), &for_metrics.model.snapshot());
-        text.map(|text| ([(axum::http::header::CONTENT_TYPE, crate::metrics::CONTENT_TYPE)], text))
-            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
-    };
-    Router::new()
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
-        .route("/plugins", get(async move || axum::Json(Status::of_files(&host.plugins()))))
 }

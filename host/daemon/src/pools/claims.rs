@@ -6,8 +6,8 @@ use kube::{Client, ResourceExt};
 use quarterdeck_cluster::{Key, Query, Snapshot};
 use serde_json::json;
 
-use super::state::answered;
 use crate::api::Target;
+use crate::api::answered;
 use crate::events::Subject;
 
 /// Names the node while the claim holds one.

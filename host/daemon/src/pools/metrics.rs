@@ -1,24 +1,34 @@
 //! The metrics of pools.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
+use serde::{Deserialize, Serialize};
 
-use crate::metrics::LabelSet;
+use crate::metrics::{LabelSet, gauges};
 
 pub(crate) struct Metrics {
-    nodes: Family<LabelSet<2>, Gauge>,
+    /// Empty on a replica that does not lead.
+    pub states: Mutex<BTreeMap<String, PoolStatus>>,
     node_seconds: Family<LabelSet<1>, Counter<f64, AtomicU64>>,
     waits: Family<LabelSet<1>, Histogram>,
     sizings: Family<LabelSet<1>, Histogram>,
-    pending: Family<LabelSet<1>, Gauge>,
     runs: Family<LabelSet<2>, Counter>,
-    problems: Family<LabelSet<1>, Gauge>,
+}
+
+#[derive(Default, Clone, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// By phase.
+    pub nodes: BTreeMap<String, usize>,
+    pub pending_pods: usize,
+    pub problem: Option<String>,
 }
 
 fn of(pool: &str) -> (&'static str, std::borrow::Cow<'static, str>) {
@@ -28,7 +38,7 @@ fn of(pool: &str) -> (&'static str, std::borrow::Cow<'static, str>) {
 impl Metrics {
     pub fn new() -> Self {
         Self {
-            nodes: Family::default(),
+            states: Mutex::default(),
             node_seconds: Family::default(),
             // From a second to three days.
             waits: Family::new_with_constructor(|| {
@@ -37,14 +47,23 @@ impl Metrics {
             sizings: Family::new_with_constructor(|| {
                 Histogram::new(exponential_buckets(1e-3, 4.0, 7))
             }),
-            pending: Family::default(),
             runs: Family::default(),
-            problems: Family::default(),
         }
     }
 
     pub fn register(&self, registry: &mut Registry) {
-        registry.register("pool_nodes", "Machines, by phase", self.nodes.clone());
+        let states = self.states.lock();
+        let phases = states.iter().flat_map(|(pool, it)| {
+            it.nodes.iter().map(move |(phase, count)| ([&**pool, phase], *count))
+        });
+        let nodes = gauges(["pool", "phase"], phases);
+        let pending =
+            gauges(["pool"], states.iter().map(|(pool, it)| ([&**pool], it.pending_pods)));
+        let problems = gauges(
+            ["pool"],
+            states.iter().map(|(pool, it)| ([&**pool], it.problem.is_some().into())),
+        );
+        registry.register("pool_nodes", "Machines, by phase", nodes);
         registry.register(
             "pool_node_seconds",
             "Time for which machines existed",
@@ -60,21 +79,13 @@ impl Metrics {
             "Time to gather the facts and ask the plugin",
             self.sizings.clone(),
         );
-        registry.register(
-            "pool_pending_pods",
-            "Pods that wait for a new node",
-            self.pending.clone(),
-        );
+        registry.register("pool_pending_pods", "Pods that wait for a new node", pending);
         registry.register("pool_driver_runs", "Runs of the driver, by result", self.runs.clone());
-        registry.register(
-            "pool_problem",
-            "1 while a pool cannot read or save",
-            self.problems.clone(),
-        );
+        registry.register("pool_problem", "1 while a pool cannot read or save", problems);
     }
 
     pub(super) fn set_nodes(&self, pool: &str, phase: &'static str, count: usize) {
-        self.nodes.get_or_create(&[of(pool), ("phase", phase.into())]).set(count as i64);
+        self.states.lock().entry(pool.into()).or_default().nodes.insert(phase.into(), count);
     }
 
     pub(super) fn used(&self, pool: &str, time: Duration) {
@@ -87,7 +98,7 @@ impl Metrics {
 
     pub(super) fn sized(&self, pool: &str, pending: usize, took: Duration) {
         self.sizings.get_or_create(&[of(pool)]).observe(took.as_secs_f64());
-        self.pending.get_or_create(&[of(pool)]).set(pending as i64);
+        self.states.lock().entry(pool.into()).or_default().pending_pods = pending;
     }
 
     pub(super) fn driver_ran(&self, pool: &str, is_ok: bool) {
@@ -96,7 +107,7 @@ impl Metrics {
             .inc();
     }
 
-    pub(super) fn set_problem(&self, pool: &str, has_one: bool) {
-        self.problems.get_or_create(&[of(pool)]).set(has_one.into());
+    pub(super) fn set_problem(&self, pool: &str, problem: Option<&str>) {
+        self.states.lock().entry(pool.into()).or_default().problem = problem.map(String::from);
     }
 }

@@ -18,16 +18,15 @@ mod template;
 
 use std::sync::Arc;
 
-use kube::Client;
 use quarterdeck_cluster::Query;
-use tokio_util::sync::CancellationToken;
 
 pub(crate) use self::config::{Pool, validate};
 use self::controller::Controller;
 pub(crate) use self::driver::supervisor;
-pub(crate) use self::metrics::Metrics;
+pub(crate) use self::metrics::{Metrics, PoolStatus};
 use crate::Host;
 use crate::events::Events;
+use crate::term::Term;
 
 /// What the model must keep for these pools.
 pub(crate) fn queries(pools: &[Pool], namespace: &str) -> Vec<Query> {
@@ -38,23 +37,21 @@ pub(crate) fn queries(pools: &[Pool], namespace: &str) -> Vec<Query> {
     }
 }
 
-/// Each runs until `shutdown`.
-pub(crate) fn start(
-    host: &Arc<Host>,
-    pools: Vec<Pool>,
-    client: &Client,
-    events: &Events,
-    shutdown: &CancellationToken,
-) {
+/// Each runs until the term ends.
+pub(crate) fn start(host: &Arc<Host>, pools: Vec<Pool>, term: &Term, events: &Events) {
     let pools = Arc::<[Pool]>::from(pools);
     for position in 0..pools.len() {
-        let run =
-            Controller::run(host.clone(), client.clone(), events.clone(), pools.clone(), position);
-        tokio::spawn(shutdown.clone().run_until_cancelled_owned(run));
+        term.spawn(Controller::run(
+            host.clone(),
+            term.clone(),
+            events.clone(),
+            pools.clone(),
+            position,
+        ));
     }
 }
 
-/// After `shutdown`, waits for the drivers that it interrupted.
+/// After a term, waits for the drivers that its end interrupted.
 pub(crate) async fn finish(pools: &[Pool]) {
     futures::future::join_all(pools.iter().map(driver::until_ended)).await;
 }

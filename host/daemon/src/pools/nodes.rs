@@ -7,7 +7,7 @@ use quarterdeck_cluster::{Key, Node, Pod, Row, Taint};
 use serde_json::{Value, json};
 
 use super::Pool;
-use super::state::answered;
+use crate::api::answered;
 use crate::api::{self, Target};
 
 const LEAVING: &str = "quarterdeck.dev/leaving";

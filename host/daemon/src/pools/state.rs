@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{Api, Client};
 use quarterdeck_cluster::Key;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::time::timeout;
 
-use crate::api;
+use crate::api::{self, answered};
 use crate::events::Subject;
 
 const VERSION: u32 = 1;
@@ -191,11 +190,6 @@ impl Store {
 fn data(state: &State) -> BTreeMap<String, String> {
     let names = json!(Vec::from_iter(state.machines.keys()));
     [(KEY.into(), json!(state).to_string()), ("machines".into(), names.to_string())].into()
-}
-
-pub(super) async fn answered<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let answer = timeout(api::TIMEOUT, request).await.context("the API server does not answer")?;
-    answer.map_err(|error| anyhow!(api::cause(&error)))
 }
 
 #[cfg(test)]

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use axum::Router;
-use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
+use axum::extract::State;
 use axum::response::Response;
 use axum::routing::post;
 use quarterdeck_cluster::{Key, Snapshot};
@@ -22,6 +21,7 @@ use super::workload::Workload;
 use crate::admission::{self, Outcome, Refusal, wire};
 use crate::api;
 use crate::events::Note;
+use crate::server::intake::Upload;
 
 pub(crate) const PATH: &str = "/scale-down";
 
@@ -58,13 +58,15 @@ struct Size {
 
 /// `None` when serving saved objects, and every request passes.
 pub(crate) fn routes(scale_down: Option<Arc<ScaleDown>>) -> Router {
-    let limit = DefaultBodyLimit::max(wire::MAX_SIZE);
-    Router::new().route(PATH, post(handle)).layer(limit).with_state(scale_down)
+    Router::new().route(PATH, post(handle)).with_state(scale_down)
 }
 
-async fn handle(State(scale_down): State<Option<Arc<ScaleDown>>>, body: Bytes) -> Response {
+async fn handle(
+    State(scale_down): State<Option<Arc<ScaleDown>>>,
+    body: Upload<{ wire::MAX_SIZE }>,
+) -> Response {
     let reply = async {
-        let (envelope, call) = wire::parse(&body)?;
+        let (envelope, call) = wire::parse(&body.bytes)?;
         let mut outcome = Outcome::default();
         if let Some(scale_down) = scale_down {
             let reviewed = tokio::time::timeout(BUDGET, scale_down.intercept(&call.request)).await;

@@ -5,104 +5,108 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
-use axum::extract::State;
 use axum::http::{StatusCode, header};
-use axum::response::IntoResponse;
 use axum::routing::get;
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
-use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+use super::certificate::Certificate;
 use crate::Host;
 use crate::admission::Admission;
 use crate::decisions::recent;
+use crate::replicas::Replicas;
 use crate::status::Status;
 
+/// How the cluster daemon is.
 pub struct Admin {
-    host: Arc<Host>,
-    admission: Arc<Admission>,
-    ca_bundle: watch::Receiver<String>,
-    shutdown: CancellationToken,
-    serving: AtomicBool,
+    pub host: Arc<Host>,
+    pub admission: Arc<Admission>,
+    pub certificate: Arc<Certificate>,
+    pub replicas: Option<Arc<Replicas>>,
+    pub shutdown: CancellationToken,
+    /// The step of start-up that the HTTPS port is waiting for.
+    pub step: Mutex<Option<&'static str>>,
     /// Stays true: a daemon that has lost the API server is still the best one there is.
-    was_ready: AtomicBool,
+    has_started: AtomicBool,
 }
 
 impl Admin {
     pub fn new(
-        host: Arc<Host>,
         admission: Arc<Admission>,
-        ca_bundle: watch::Receiver<String>,
+        replicas: Option<Arc<Replicas>>,
         shutdown: CancellationToken,
     ) -> Arc<Self> {
-        Arc::new(Self {
-            host,
-            admission,
-            ca_bundle,
-            shutdown,
-            serving: false.into(),
-            was_ready: false.into(),
-        })
+        let (host, step) = (admission.host.clone(), Mutex::new(Some(WEBHOOKS)));
+        let (certificate, has_started) = Default::default();
+        Arc::new(Self { host, admission, certificate, replicas, shutdown, step, has_started })
     }
 
-    /// Notes that the HTTPS port has begun to answer.
-    pub fn set_serving(&self) {
-        self.serving.store(true, Ordering::Relaxed);
+    pub fn serve(self: &Arc<Self>, listener: TcpListener) {
+        let (admin, certificate) = (self.clone(), self.certificate.clone());
+        let authority = get(async move || certificate.bundle.borrow().to_string());
+        serve(
+            listener,
+            self.host.clone(),
+            move || admin.status(),
+            Router::new().route("/ca.crt", authority),
+        );
     }
 
-    pub fn routes(self: Arc<Self>) -> Router {
-        Router::new()
-            .route("/healthz", get("ok\n"))
-            .route("/readyz", get(ready))
-            .route("/metrics", get(metrics))
-            .route(
-                "/plugins",
-                get(|admin: State<Arc<Self>>| async move { axum::Json(admin.status()) }),
-            )
-            .route(
-                "/ca.crt",
-                get(|admin: State<Arc<Self>>| async move { admin.ca_bundle.borrow().clone() }),
-            )
-            .with_state(self)
+    /// Why the daemon is not ready, if it is not.
+    pub fn waiting_for(&self) -> Option<String> {
+        if self.shutdown.is_cancelled() {
+            return Some("its last requests, since it is shutting down".into());
+        }
+        if !self.has_started.load(Ordering::Relaxed) {
+            let mut waiting = self.host.unsynced(&self.host.model.snapshot());
+            let is_outdated = self.admission.registered.borrow().is_outdated;
+            waiting.extend(self.step.lock().or(is_outdated.then_some(WEBHOOKS)).map(String::from));
+            if !waiting.is_empty() {
+                return Some(waiting.join(", "));
+            }
+            self.has_started.store(true, Ordering::Relaxed);
+        }
+        self.replicas.as_ref()?.handicap()
     }
 
-    fn status(&self) -> Status {
-        Status::of_daemon(&self.host, &self.admission.registered.borrow())
+    pub fn status(&self) -> Status {
+        let (replica, waiting_for) =
+            (self.replicas.as_ref().map(|it| it.id.clone()), self.waiting_for());
+        Status {
+            replica,
+            waiting_for,
+            ..Status::of_cluster_daemon(&self.host, &self.admission.registered.borrow())
+        }
     }
 }
 
-/// Serves a daemon's routes in the background, with those of its recent decisions.
-pub fn serve(listener: TcpListener, routes: Router, host: Arc<Host>) {
-    let routes = routes.merge(recent::routes(host));
+pub const WEBHOOKS: &str = "the webhook configurations";
+
+/// Serves, in the background, the routes that both daemons have and some `more`.
+pub fn serve(
+    listener: TcpListener,
+    host: Arc<Host>,
+    status: impl Fn() -> Status + Clone + Send + Sync + 'static,
+    more: Router,
+) {
+    let (for_ready, for_metrics, own) = (status.clone(), status.clone(), host.clone());
+    let ready = async move || match for_ready().waiting_for {
+        None => (StatusCode::OK, "ok\n".into()),
+        Some(what) => (StatusCode::SERVICE_UNAVAILABLE, format!("waiting for {what}\n")),
+    };
+    let metrics = async move || {
+        own.metrics.plugins.keep_only(&own.plugins());
+        let text = own.metrics.encode(&for_metrics(), &own.model.snapshot());
+        text.map(|text| ([(header::CONTENT_TYPE, crate::metrics::CONTENT_TYPE)], text))
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+    };
+    let routes = more
+        .route("/healthz", get("ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(metrics))
+        .route("/plugins", get(async move || axum::Json(status())))
+        .merge(recent::routes(host));
     let service = routes.into_make_service_with_connect_info::<SocketAddr>();
     tokio::spawn(axum::serve(listener, service).into_future());
-}
-
-async fn ready(State(admin): State<Arc<Admin>>) -> (StatusCode, String) {
-    if admin.shutdown.is_cancelled() {
-        return (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n".into());
-    }
-    if !admin.was_ready.load(Ordering::Relaxed) {
-        let mut waiting = admin.host.unsynced(&admin.host.model.snapshot());
-        if !admin.serving.load(Ordering::Relaxed) || admin.admission.registered.borrow().is_outdated
-        {
-            waiting.push("the webhook configurations".into());
-        }
-        if !waiting.is_empty() {
-            return (
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("waiting for {}\n", waiting.join(", ")),
-            );
-        }
-        admin.was_ready.store(true, Ordering::Relaxed);
-    }
-    (StatusCode::OK, "ok\n".into())
-}
-
-async fn metrics(State(admin): State<Arc<Admin>>) -> Result<impl IntoResponse, StatusCode> {
-    let text = admin.host.metrics.encode(&admin.status(), &admin.host.model.snapshot());
-    Ok((
-        [(header::CONTENT_TYPE, crate::metrics::CONTENT_TYPE)],
-        text.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)?,
-    ))
 }

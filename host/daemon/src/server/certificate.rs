@@ -1,7 +1,5 @@
-//! The certificate that the daemon serves: its own, or one from files that may be rotated.
+//! The certificate that the daemon serves, and how it is replaced without a failed request.
 
-use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,147 +7,125 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use parking_lot::RwLock;
 use quarterdeck_formats::file::{self, MIB};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
-use crate::config::{Service, TlsFiles, Webhooks};
+use super::authority::Mint;
+use super::bundle::Bundle;
+use crate::Complaints;
+use crate::admission::Registered;
+use crate::config::TlsFiles;
 
-const POLL: Duration = Duration::from_secs(2);
+pub const POLL: Duration = Duration::from_secs(2);
 
-#[derive(Debug)]
+pub enum Origin {
+    Files(TlsFiles),
+    Mint(Box<Mint>),
+}
+
+#[derive(Debug, Default)]
 pub struct Certificate {
-    serving: RwLock<Identity>,
-    /// What the API server should trust, as PEM.
-    pub ca_bundle: watch::Sender<String>,
+    serving: RwLock<Option<Identity>>,
+    /// What clients should trust: the authority of what is served, and of what is about to be.
+    pub bundle: watch::Sender<Bundle>,
 }
 
 #[derive(Debug, Clone)]
-struct Identity {
+pub struct Identity {
     key: Arc<CertifiedKey>,
-    authority: String,
+    authority: Bundle,
+}
+
+impl Origin {
+    pub async fn identity(&mut self) -> Result<Identity> {
+        match self {
+            Self::Files(files) => Identity::read(files),
+            Self::Mint(mint) => mint.identity().await,
+        }
+    }
 }
 
 impl Certificate {
-    /// A certificate for every name by which the daemon may be called, from an authority whose
-    /// key is thrown away. It lasts as long as the process.
-    pub fn generate(webhooks: &Webhooks, listen: SocketAddr) -> Result<Arc<Self>> {
-        let mut names = BTreeSet::from(["localhost", "127.0.0.1", "::1"].map(String::from));
-        names.extend(Some(listen.ip()).filter(|ip| !ip.is_unspecified()).map(|ip| ip.to_string()));
-        if let Some(Service { namespace, name, .. }) = &webhooks.service {
-            names.insert(format!("{name}.{namespace}.svc"));
-        }
-        if let Some(url) = &webhooks.url {
-            let url: axum::http::Uri = url.parse().context("reading `webhooks.url`")?;
-            names.extend(url.host().map(|host| host.trim_matches(['[', ']']).to_owned()));
-        }
-        Ok(Self::new(Identity::generate(names).context("making a certificate")?))
+    pub fn serve(&self, identity: Identity) {
+        self.bundle.send_modify(|bundle| *bundle = bundle.with(&identity.authority));
+        *self.serving.write() = Some(identity);
     }
 
-    pub fn from_files(files: &TlsFiles) -> Result<Arc<Self>> {
-        Ok(Self::new(Identity::read(files)?))
-    }
-
-    fn new(identity: Identity) -> Arc<Self> {
-        Arc::new(Self {
-            ca_bundle: watch::Sender::new(identity.authority.clone()),
-            serving: identity.into(),
-        })
-    }
-
-    /// Takes up new files, and keeps what it has while they are half written or do not match.
-    pub async fn follow(self: Arc<Self>, files: TlsFiles) {
-        let mut last_error = None;
+    /// Takes up each new certificate, and keeps what it has while that is half written or cannot
+    /// be read. It is served once the webhook entries have trusted it for a whole poll.
+    pub async fn follow(
+        self: Arc<Self>,
+        mut origin: Origin,
+        registered: watch::Receiver<Registered>,
+    ) {
+        let (mut complaints, mut trusted) = (Complaints::default(), None);
         loop {
             tokio::time::sleep(POLL).await;
-            let error =
-                Identity::read(&files).map(|it| self.rotate(it)).err().map(|it| format!("{it:#}"));
-            if error.is_some() && error != last_error {
+            let next = origin.identity().await;
+            if let Some(error) = complaints.news(&next) {
                 tracing::warn!(error, "keeping the current certificate");
             }
-            last_error = error;
-        }
-    }
-
-    /// A new authority is trusted for one poll before its certificate is served.
-    fn rotate(&self, next: Identity) {
-        let current = self.serving.read().clone();
-        if !self.ca_bundle.borrow().contains(&next.authority) {
-            self.ca_bundle.send_replace(format!("{}\n{}", next.authority, current.authority));
-        } else if next.key.cert != current.key.cert {
-            *self.serving.write() = next;
-            tracing::info!("certificate reloaded");
+            let (Ok(next), Some(current)) = (next, self.serving.read().clone()) else { continue };
+            let bundle = current.authority.with(&next.authority);
+            self.bundle.send_if_modified(|old| std::mem::replace(old, bundle.clone()) != bundle);
+            if next != current && trusted.as_ref() == Some(&next.authority) {
+                self.serve(next.clone());
+                tracing::info!("certificate reloaded");
+            }
+            trusted = registered.borrow().trusts(&next.authority).then_some(next.authority);
         }
     }
 }
 
 impl ResolvesServerCert for Certificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
-        Some(self.serving.read().key.clone())
+        Some(self.serving.read().as_ref()?.key.clone())
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.key.cert == other.key.cert && self.authority == other.authority
     }
 }
 
 impl Identity {
-    fn generate(names: BTreeSet<String>) -> Result<Self> {
-        let mut authority = CertificateParams::default();
-        authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
-        authority.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
-        authority.distinguished_name.push(DnType::CommonName, "Quarterdeck CA");
-        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
-
-        let mut leaf = CertificateParams::new(Vec::from_iter(names))?;
-        leaf.distinguished_name.push(DnType::CommonName, "Quarterdeck");
-        leaf.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        let chain = vec![leaf.signed_by(&key, &authority)?.der().clone()];
-        Self::new(chain, PrivateKeyDer::Pkcs8(key.serialize_der().into()), authority.pem())
-    }
-
-    fn read(files: &TlsFiles) -> Result<Self> {
-        let (_, chain) = read_pem(&files.cert_file, certificates)?;
-        let (_, key) = read_pem(&files.key_file, |pem| Ok(PrivateKeyDer::from_pem_slice(pem)?))?;
-        // The API server accepts a certificate as its own authority.
-        let (authority, _) =
-            read_pem(files.ca_file.as_ref().unwrap_or(&files.cert_file), certificates)?;
-        Self::new(chain, key, only_certificates(&authority)).with_context(|| {
-            format!("pairing {} with {}", files.cert_file.display(), files.key_file.display())
-        })
-    }
-
-    fn new(
+    pub fn new(
         chain: Vec<CertificateDer<'static>>,
         key: PrivateKeyDer<'static>,
-        authority: String,
+        authority: Bundle,
     ) -> Result<Self> {
         #[expect(deprecated, reason = "as in the server, which uses the same provider")]
         let key = CertifiedKey::from_der(chain, key, &rustls::crypto::ring::default_provider())?;
         Ok(Self { key: key.into(), authority })
     }
+
+    fn read(files: &TlsFiles) -> Result<Self> {
+        let chain = read_pem(&files.cert_file, certificates)?;
+        let key = read_pem(&files.key_file, |pem| Ok(PrivateKeyDer::from_pem_slice(pem)?))?;
+        // The API server accepts a certificate as its own authority.
+        let authority = read_bundle(files.ca_file.as_ref().unwrap_or(&files.cert_file))?;
+        Self::new(chain, key, authority).with_context(|| {
+            format!("pairing {} with {}", files.cert_file.display(), files.key_file.display())
+        })
+    }
 }
 
-fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T>) -> Result<(String, T)> {
-    let read = || -> Result<_> {
-        let pem = file::read(path, MIB)?;
-        Ok((String::from_utf8_lossy(&pem).into_owned(), parse(&pem)?))
-    };
-    read().with_context(|| path.display().to_string())
+pub fn read_bundle(path: &Path) -> Result<Bundle> {
+    read_pem(path, |pem| certificates(pem).map(|_| Bundle::read(&String::from_utf8_lossy(pem))))
+}
+
+fn read_pem<T>(path: &Path, parse: fn(&[u8]) -> Result<T>) -> Result<T> {
+    file::read(path, MIB).and_then(|pem| parse(&pem)).with_context(|| path.display().to_string())
 }
 
 fn certificates(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>> {
     let certificates = CertificateDer::pem_slice_iter(pem).collect::<Result<Vec<_>, _>>()?;
     ensure!(!certificates.is_empty(), "it holds no certificate");
     Ok(certificates)
-}
-
-/// The bundle is published, and the same file may hold the private key.
-fn only_certificates(pem: &str) -> String {
-    const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
-    const END: &str = "-----END CERTIFICATE-----";
-    let bodies = pem.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
-    bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect()
 }
 
 #[cfg(test)]
@@ -164,6 +140,6 @@ mod tests {
         let files =
             TlsFiles { cert_file: file.path().into(), key_file: file.path().into(), ca_file: None };
 
-        assert_eq!(*Certificate::from_files(&files).unwrap().ca_bundle.borrow(), made.cert.pem());
+        assert_eq!(Identity::read(&files).unwrap().authority.to_string(), made.cert.pem());
     }
 }

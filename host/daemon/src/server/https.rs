@@ -4,16 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::Request;
+use axum::http::StatusCode;
+use axum::middleware::{self, Next};
+use axum::response::IntoResponse;
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use rustls::ServerConfig;
-use rustls::server::ResolvesServerCert;
 use tokio::net::TcpListener;
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+
+use super::intake::SHED;
+use crate::replicas::Replicas;
+
+/// An API server opens one for each request in flight, of which it has 600 at most by default.
+const MAX_CONNECTIONS: usize = 4096;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -24,21 +33,34 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// The longest that the API server waits for a webhook.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Serves until `shutdown`, and then finishes the requests that it has.
+/// The same routes for a caller that has no client certificate, and so must be another replica.
+pub fn for_replicas_only(routes: Router, replicas: Option<Arc<Replicas>>) -> Router {
+    routes.layer(middleware::from_fn(move |request: Request, next: Next| {
+        let is_replica = replicas.as_ref().is_some_and(|it| it.sent(request.headers()));
+        async move {
+            match is_replica {
+                true => next.run(request).await,
+                false => {
+                    (StatusCode::UNAUTHORIZED, "a client certificate is required\n").into_response()
+                }
+            }
+        }
+    }))
+}
+
+/// Serves until `shutdown`, and then finishes the requests that it has. Callers with no client
+/// certificate get the `anonymous` routes.
 pub async fn serve(
     listener: TcpListener,
-    certificate: Arc<dyn ResolvesServerCert>,
+    acceptor: watch::Receiver<TlsAcceptor>,
     routes: Router,
+    anonymous: Router,
     shutdown: CancellationToken,
 ) {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but builds in seconds")]
-    let mut config = ServerConfig::builder().with_no_client_auth().with_cert_resolver(certificate);
-    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    let acceptor = TlsAcceptor::from(Arc::new(config));
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     // Turns each handler into a route once, rather than for every request.
-    let service = TowerToHyperService::new(routes.with_state(()));
+    let services = [routes, anonymous].map(|it| TowerToHyperService::new(it.with_state(())));
     let connections = GracefulShutdown::new();
 
     while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
@@ -51,12 +73,22 @@ pub async fn serve(
                 continue;
             }
         };
-        let (acceptor, http, service) = (acceptor.clone(), http.clone(), service.clone());
+        if connections.count() >= MAX_CONNECTIONS {
+            SHED.inc();
+            continue;
+        }
+        let (acceptor, http, [known, anonymous]) =
+            (acceptor.borrow().clone(), http.clone(), services.clone());
         let watcher = connections.watcher();
         tokio::spawn(async move {
             let served = async {
                 stream.set_nodelay(true)?;
                 let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
+                let service = if stream.get_ref().1.peer_certificates().is_some() {
+                    known
+                } else {
+                    anonymous
+                };
                 watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
             };
             if let Err(error) = served.await {

@@ -39,7 +39,8 @@ struct Stamp {
 
 /// What was in one plugin's files. An error starts with the file's name.
 pub(super) struct Content {
-    pub wasm: Result<Vec<u8>>,
+    /// `None` when there is no `.wasm`.
+    pub wasm: Option<Result<Vec<u8>>>,
     pub yaml: Result<Option<Vec<u8>>>,
 }
 
@@ -79,9 +80,11 @@ pub(super) fn group(mut paths: Vec<PathBuf>) -> Listing {
 }
 
 impl Files {
-    /// `None` when there is no `.wasm`.
-    pub fn read(&self) -> Option<Content> {
-        Some(Content { wasm: self.wasm.as_ref()?.read(Module::MAX_SIZE), yaml: self.read_yaml() })
+    pub fn read(&self) -> Content {
+        Content {
+            wasm: self.wasm.as_ref().map(|it| it.read(Module::MAX_SIZE)),
+            yaml: self.read_yaml(),
+        }
     }
 
     fn read_yaml(&self) -> Result<Option<Vec<u8>>> {

@@ -4,24 +4,27 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use quarterdeck_formats::text::one_line;
 
 use super::listing::{self, Content, Entry, Files, Listing};
-use crate::{Mode, Module, Plugin, PluginConfig, PluginSet, Sandbox, Slot};
+use crate::{Fetch, Mode, Module, Plugin, PluginConfig, PluginSet, Sandbox, Slot};
 
 /// Loads plugins from files. Its methods block, for seconds if there is much to compile.
 pub struct Loader {
     sandbox: Arc<Sandbox>,
     unconfigured: Mode,
+    fetcher: Option<Box<dyn Fetch>>,
     loaded: BTreeMap<String, Loaded>,
 }
 
 struct Loaded {
     files: Files,
-    /// Reading can fail for reasons that pass without the file changing, so it is tried again.
+    /// Reading and fetching can fail for reasons that pass without the file changing, so they are
+    /// tried again.
     unread: bool,
-    slot: Slot,
+    /// `None` for a `.yaml` that has no module.
+    slot: Option<Slot>,
 }
 
 /// A directory as it was at one moment, with the content of the files that had changed.
@@ -33,7 +36,12 @@ pub(super) struct Reading {
 impl Loader {
     /// A loader that runs plugins with no `.yaml` in the `unconfigured` mode.
     pub fn new(sandbox: Arc<Sandbox>, unconfigured: Mode) -> Self {
-        Self { sandbox, unconfigured, loaded: BTreeMap::new() }
+        Self { sandbox, unconfigured, fetcher: None, loaded: BTreeMap::new() }
+    }
+
+    /// The same, able to load a `.yaml` that has a `source`.
+    pub fn fetching(self, fetcher: impl Fetch + 'static) -> Self {
+        Self { fetcher: Some(Box::new(fetcher)), ..self }
     }
 
     /// Loads a whole directory. Only an unreadable directory is an error: a bad file shows in its
@@ -63,7 +71,7 @@ impl Loader {
             .filter(|(name, files)| {
                 self.loaded.get(*name).is_none_or(|loaded| loaded.unread || loaded.files != **files)
             })
-            .filter_map(|(name, files)| Some((name.clone(), files.read()?)))
+            .map(|(name, files)| (name.clone(), files.read()))
             .collect();
         Reading { listing, changed }
     }
@@ -76,37 +84,68 @@ impl Loader {
     }
 
     pub(super) fn load(&mut self, Reading { listing, mut changed }: Reading) -> PluginSet {
-        self.loaded.retain(|name, _| listing.get(name).is_some_and(|files| files.wasm.is_some()));
-        let mut strays = Vec::new();
+        self.loaded.retain(|name, _| listing.contains_key(name));
         for (name, files) in listing {
-            if files.wasm.is_none() {
-                strays.extend(files.yaml.iter().map(Entry::name));
-            } else if let Some(content) = changed.remove(&name) {
-                let unread = content.wasm.is_err() || content.yaml.is_err();
-                let slot = self.load_slot(&name, &files, content);
-                self.loaded.insert(name, Loaded { files, unread, slot });
+            if let Some(content) = changed.remove(&name) {
+                let loaded = self.load_files(&name, files, content);
+                self.loaded.insert(name, loaded);
             }
         }
-        let slots = self.loaded.iter().map(|(name, it)| (name.clone(), it.slot.clone())).collect();
-        PluginSet { slots, strays, ..PluginSet::default() }
+        let mut set = PluginSet::default();
+        for (name, Loaded { files, slot, .. }) in &self.loaded {
+            match slot {
+                Some(slot) => drop(set.slots.insert(name.clone(), slot.clone())),
+                None => set.strays.extend(files.yaml.iter().map(Entry::name)),
+            }
+        }
+        set
     }
 
-    fn load_slot(&self, name: &str, files: &Files, content: Content) -> Slot {
-        let last_good = self.loaded.get(name).and_then(|loaded| loaded.slot.plugin());
-        let config = content.yaml.and_then(|yaml| match (yaml, files.yaml.first()) {
-            (Some(yaml), Some(file)) => PluginConfig::parse(&yaml).with_context(|| file.name()),
-            _ => Ok(PluginConfig::unconfigured(self.unconfigured)),
+    fn load_files(&self, name: &str, files: Files, Content { wasm, yaml }: Content) -> Loaded {
+        let earlier = self.loaded.get(name).filter(|it| it.slot.is_some());
+        let last_good = earlier.and_then(|loaded| loaded.slot.as_ref()?.plugin());
+        let yaml_name = files.yaml.first().map(Entry::name).unwrap_or_default();
+        let mut unread = yaml.is_err();
+        // A mistake in such a file must not pass for the removal of its plugin.
+        let seems_sourced = earlier.is_some_and(|it| it.files.wasm.is_none())
+            || yaml.as_ref().is_ok_and(|it| it.as_deref().is_some_and(mentions_a_source));
+        let config = yaml.and_then(|yaml| match yaml {
+            Some(yaml) => PluginConfig::parse(&yaml).context(yaml_name.clone()),
+            None => Ok(PluginConfig::unconfigured(self.unconfigured)),
         });
+        if wasm.is_none() && !config.as_ref().map_or(seems_sourced, |it| it.source.is_some()) {
+            return Loaded { files, unread, slot: None };
+        }
         let readable_config = config.as_ref().ok().cloned().map(Arc::new);
         let plugin = config.and_then(|config| {
-            let wasm = content.wasm?;
-            self.load_plugin(name, &wasm, config, last_good).with_context(|| format!("{name}.wasm"))
+            let (module, origin) = match (wasm, &config.source) {
+                (Some(wasm), None) => (wasm, format!("{name}.wasm")),
+                (None, Some(source)) => {
+                    let origin = format!("{yaml_name}: {source}");
+                    if let Some(same) = last_good.filter(|it| it.config().source == config.source) {
+                        return self
+                            .configure(name, same.module().clone(), config, last_good)
+                            .context(origin);
+                    }
+                    let fetcher = self.fetcher.as_deref().context("nothing can be fetched here");
+                    let wasm = fetcher.and_then(|it| self.sandbox.fetched(source, it));
+                    (wasm.context(origin.clone()), origin)
+                }
+                _ => {
+                    bail!("{yaml_name}: it has a `source`, and there is also {name}.wasm; keep one")
+                }
+            };
+            unread = module.is_err();
+            self.load_plugin(name, &module?, config, last_good).context(origin)
         });
-        match (plugin.map_err(|error| one_line(&format!("{error:#}"), 4096).into()), last_good) {
-            (Ok(plugin), _) => Slot::Serving(plugin),
-            (Err(error), Some(plugin)) => Slot::Stale { plugin: plugin.clone(), error },
-            (Err(error), None) => Slot::Broken { config: readable_config, error },
-        }
+        let slot =
+            match (plugin.map_err(|error| one_line(&format!("{error:#}"), 4096).into()), last_good)
+            {
+                (Ok(plugin), _) => Slot::Serving(plugin),
+                (Err(error), Some(plugin)) => Slot::Stale { plugin: plugin.clone(), error },
+                (Err(error), None) => Slot::Broken { config: readable_config, error },
+            };
+        Loaded { files, unread, slot: Some(slot) }
     }
 
     fn load_plugin(
@@ -121,10 +160,31 @@ impl Loader {
             "a plugin's name is at most 63 letters, digits, `-`, `_` and `.`"
         );
         let module = match last_good.filter(|it| it.module().digest() == Module::digest_of(wasm)) {
-            Some(unchanged) if *unchanged.config() == config => return Ok(unchanged.clone()),
-            Some(reconfigured) => reconfigured.module().clone(),
+            Some(same) => same.module().clone(),
             None => Module::compile(&self.sandbox, wasm)?,
         };
-        Plugin::load(&self.sandbox, name, module, config)
+        self.configure(name, module, config, last_good)
     }
+
+    fn configure(
+        &self,
+        name: &str,
+        module: Arc<Module>,
+        config: PluginConfig,
+        last_good: Option<&Arc<Plugin>>,
+    ) -> Result<Arc<Plugin>> {
+        match last_good.filter(|it| Arc::ptr_eq(it.module(), &module) && *it.config() == config) {
+            Some(unchanged) => Ok(unchanged.clone()),
+            None => Plugin::load(&self.sandbox, name, module, config),
+        }
+    }
+}
+
+/// Zeros are skipped, so that it also finds the word in UTF-16.
+fn mentions_a_source(yaml: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(yaml).replace('\0', "");
+    text.contains("@sha256")
+        || text.contains("oci://")
+        || text.contains("stock:")
+        || text.lines().any(|it| it.starts_with("source"))
 }

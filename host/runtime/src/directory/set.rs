@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::{Interface, Plugin, PluginConfig};
 
-/// What has become of one `NAME.wasm`.
+/// What has become of one plugin's files.
 #[derive(Clone)]
 pub enum Slot {
     /// Its files loaded.
@@ -61,9 +61,9 @@ impl PartialEq for Slot {
 pub struct PluginSet {
     /// Goes up by one with every change.
     pub generation: u64,
-    /// Every `NAME.wasm`, by name.
+    /// Every plugin, by name.
     pub slots: BTreeMap<String, Slot>,
-    /// `.yaml` files with no `.wasm` beside them, which is often a typing mistake.
+    /// `.yaml` files with neither a `source` nor a `.wasm` beside them, which is often a typing mistake.
     pub strays: Vec<String>,
     /// Why the directory could not be read. The slots are then as they last were.
     pub directory_error: Option<String>,

@@ -1,6 +1,5 @@
-//! Compiled code on disk, so that a restart or a rollback does not compile again.
-//!
-//! The cache only saves time: when it cannot be read or written, the module is compiled.
+//! Compiled code and fetched modules on disk, so that a restart or a rollback needs neither the
+//! compiler nor the registry. When the cache cannot be read or written, they are used.
 
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -14,12 +13,15 @@ use sha2::{Digest, Sha256};
 use wasmtime::Engine;
 use wasmtime::component::Component;
 
+use crate::Artifact;
+
 /// Room for some twenty Python plugins, or thousands of Rust ones.
 const MAX_SIZE: u64 = 1 << 30;
 
-const EXTENSION: &str = "compiled";
+const CODE: &str = "compiled";
+const MODULE: &str = "fetched";
 
-/// Each file is the SHA-256 of the code, then the code.
+/// Each file is the SHA-256 of its content, then the content.
 pub(super) struct Cache {
     directory: PathBuf,
     engine_settings: u64,
@@ -38,39 +40,44 @@ impl Cache {
 
     #[allow(unsafe_code, reason = "Wasmtime cannot verify native code")]
     pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
-        let path = self.path(digest);
-        let content = fs::read(&path).ok()?;
-        let (checksum, code) = content.split_at_checked(Sha256::output_size())?;
-        if *checksum != *Sha256::digest(code) {
-            return None;
-        }
-        // Only orders eviction, so a read-only cache is still good.
-        let _ = File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
+        let code = read(&self.path(digest))?;
         // SAFETY: only this user can write to the directory, and the checksum shows that these
         // are exactly the bytes that `store` got from `Component::serialize`.
         unsafe { Component::deserialize(engine, code) }.ok()
     }
 
     pub fn store(&self, digest: &str, component: &Component) {
-        if let Err(error) = self.write(digest, component).and_then(|()| self.evict(MAX_SIZE)) {
-            tracing::warn!(directory = %self.directory.display(), %error, "could not cache code");
-        }
+        self.keep(&self.path(digest), component.serialize().map_err(Into::into));
     }
 
-    fn write(&self, digest: &str, component: &Component) -> Result<()> {
-        let code = component.serialize()?;
-        let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
-        file.write_all(&Sha256::digest(&code))?;
-        file.write_all(&code)?;
-        file.persist(self.path(digest))?;
-        Ok(())
+    pub fn load_module(&self, artifact: &Artifact) -> Option<Vec<u8>> {
+        read(&self.module_path(artifact))
+    }
+
+    pub fn store_module(&self, artifact: &Artifact, wasm: &[u8]) {
+        self.keep(&self.module_path(artifact), Ok(wasm));
+    }
+
+    fn keep(&self, path: &Path, content: Result<impl AsRef<[u8]>>) {
+        let written = content.and_then(|content| {
+            let mut file = tempfile::NamedTempFile::new_in(&self.directory)?;
+            file.write_all(&Sha256::digest(&content))?;
+            file.write_all(content.as_ref())?;
+            file.persist(path)?;
+            self.evict(MAX_SIZE)
+        });
+        if let Err(error) = written {
+            tracing::warn!(directory = %self.directory.display(), %error, "cannot write to the cache");
+        }
     }
 
     /// Keeps the most recently used files that fit.
     fn evict(&self, max_size: u64) -> Result<()> {
         let mut files: Vec<_> = fs::read_dir(&self.directory)?
             .filter_map(|entry| Some(entry.ok()?.path()))
-            .filter(|path| path.extension().is_some_and(|extension| extension == EXTENSION))
+            .filter(|path| {
+                path.extension().is_some_and(|extension| extension == CODE || extension == MODULE)
+            })
             .filter_map(|path| Some((fs::metadata(&path).ok()?, path)))
             .collect();
         files.sort_by_key(|(metadata, _)| std::cmp::Reverse(metadata.modified().ok()));
@@ -86,8 +93,24 @@ impl Cache {
 
     fn path(&self, digest: &str) -> PathBuf {
         let digest = digest.replace(':', "-");
-        self.directory.join(format!("{digest}-{:016x}.{EXTENSION}", self.engine_settings))
+        self.directory.join(format!("{digest}-{:016x}.{CODE}", self.engine_settings))
     }
+
+    fn module_path(&self, artifact: &Artifact) -> PathBuf {
+        self.directory.join(format!("{}.{MODULE}", artifact.digest.replace(':', "-")))
+    }
+}
+
+fn read(path: &Path) -> Option<Vec<u8>> {
+    let mut content = fs::read(path).ok()?;
+    let (checksum, rest) = content.split_at_checked(Sha256::output_size())?;
+    if *checksum != *Sha256::digest(rest) {
+        return None;
+    }
+    // Only orders eviction, so a read-only cache is still good.
+    let _ = File::open(path).and_then(|file| file.set_modified(SystemTime::now()));
+    content.drain(..Sha256::output_size());
+    Some(content)
 }
 
 /// Cached code runs natively, so whoever can write here could run anything as this user.

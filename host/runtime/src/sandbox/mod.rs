@@ -23,6 +23,7 @@ pub(crate) use self::module::Exports;
 pub use self::module::Module;
 pub(crate) use self::pool::Lane;
 use self::pool::Pool;
+use crate::{Fetch, Source};
 
 /// How often a running guest's time is checked. A guest overruns its timeout by two ticks at
 /// most, and 200 wake-ups a second cost an idle daemon next to nothing.
@@ -53,6 +54,18 @@ impl Sandbox {
         start_ticking(&engine)?;
         let cache = cache_dir.and_then(|directory| Cache::open(directory, &engine));
         Ok(Arc::new(Self { engine, cache, pool }))
+    }
+
+    /// The module that a source names, from the cache if it is there.
+    pub(crate) fn fetched(&self, source: &Source, fetcher: &dyn Fetch) -> Result<Vec<u8>> {
+        let Source::Oci(artifact) = source else { return fetcher.fetch(source) };
+        let cache = self.cache.as_ref();
+        if let Some(wasm) = cache.and_then(|cache| cache.load_module(artifact)) {
+            return Ok(wasm);
+        }
+        let wasm = fetcher.fetch(source)?;
+        cache.inspect(|cache| cache.store_module(artifact, &wasm));
+        Ok(wasm)
     }
 
     /// A queue of its own for one plugin.

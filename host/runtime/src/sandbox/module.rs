@@ -52,6 +52,18 @@ impl Module {
         Ok(Arc::new(Self { digest, exports: Exports::find(&linked)?, linked }))
     }
 
+    /// The same plugin as a component, which is what other tools expect of a registry.
+    pub fn as_component(wasm: &[u8]) -> Result<Cow<'_, [u8]>> {
+        as_component(wasm)
+    }
+
+    /// The names of all that the component imports, and of all that it exports.
+    pub fn imports_and_exports(&self) -> (Vec<String>, Vec<String>) {
+        let (component, engine) = (self.linked.component().component_type(), self.linked.engine());
+        let imports = component.imports(engine).map(|(name, _)| name.into()).collect();
+        (imports, component.exports(engine).map(|(name, _)| name.into()).collect())
+    }
+
     /// `sha256:` and the hash of the file.
     pub fn digest(&self) -> &str {
         &self.digest

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot};
@@ -16,6 +16,10 @@ use crate::Failure;
 /// Calls that may be waiting for one plugin. An API server has at most 600 requests in flight by
 /// default.
 const MAX_WAITING: usize = 1024;
+
+/// A call is refused at once if it would wait for more than one part in this many of the time that
+/// it has. It would likely fail later anyway, and its caller can do better with the time.
+const WAIT_SHARE: u32 = 2;
 
 /// How many plugins can be stuck at once before they delay the others.
 const LANES: usize = 8;
@@ -57,6 +61,8 @@ struct Queue {
     jobs: VecDeque<Box<dyn FnOnce() + Send>>,
     /// Tasks that are working through the jobs, or waiting for a place to do so.
     runners: usize,
+    /// A moving average of how long a job takes.
+    pace: Duration,
 }
 
 /// Whether a job has a thread at once.
@@ -81,7 +87,7 @@ impl Lane {
                 let _ = sender.send(value);
             }
         });
-        let result = match self.submit(job)? {
+        let result = match self.submit(job, deadline)? {
             // A running guest stops at the deadline by itself, and a timer would cost a wake-up.
             Start::Now => result.await,
             Start::Later => {
@@ -91,9 +97,15 @@ impl Lane {
         result.map_err(|_| Failure::Unavailable("the host could not run it".into()))
     }
 
-    fn submit(self: &Arc<Self>, job: Box<dyn FnOnce() + Send>) -> Result<Start, Failure> {
+    fn submit(
+        self: &Arc<Self>,
+        job: Box<dyn FnOnce() + Send>,
+        deadline: Instant,
+    ) -> Result<Start, Failure> {
         let mut queue = self.queue.lock();
-        if queue.jobs.len() >= MAX_WAITING {
+        let wait = queue.pace * (queue.jobs.len() / self.width) as u32;
+        let is_hopeless = || wait * WAIT_SHARE > deadline.saturating_duration_since(Instant::now());
+        if queue.jobs.len() >= MAX_WAITING || (!wait.is_zero() && is_hopeless()) {
             return Err(Failure::Overloaded);
         }
         queue.jobs.push_back(job);
@@ -120,13 +132,20 @@ impl Lane {
     /// Takes one job after another, since waking a thread costs as much as a small decision.
     fn work(self: Arc<Self>, _place: OwnedSemaphorePermit) {
         while let Some(job) = self.next_job() {
+            let started = Instant::now();
             job();
+            self.note_pace(started.elapsed());
             if self.places.available_permits() == 0 {
                 // Another plugin may be waiting for the place, so go to the back of the line.
                 self.start_runner();
                 return;
             }
         }
+    }
+
+    fn note_pace(&self, took: Duration) {
+        let mut queue = self.queue.lock();
+        queue.pace = (queue.pace * 15 + took) / 16;
     }
 
     fn next_job(&self) -> Option<Box<dyn FnOnce() + Send>> {
@@ -153,7 +172,7 @@ mod tests {
     /// Queues a job that runs until the sender is dropped.
     fn stall(lane: &Arc<Lane>) -> Result<mpsc::Sender<()>, Failure> {
         let (sender, receiver) = mpsc::channel();
-        lane.submit(Box::new(move || while receiver.recv().is_ok() {})).map(|_| sender)
+        lane.submit(Box::new(move || while receiver.recv().is_ok() {}), later()).map(|_| sender)
     }
 
     #[tokio::test]
@@ -179,6 +198,14 @@ mod tests {
 
         drop(first);
         assert_eq!(waiting.join_all().await, [Ok("answered")]);
+    }
+
+    #[tokio::test]
+    async fn a_call_that_would_wait_for_most_of_its_time_is_refused_at_once() {
+        let lane = Pool { places: Arc::new(Semaphore::new(0)), lane_width: 1 }.lane();
+        lane.queue.lock().pace = Duration::from_secs(90);
+        let stalled: Vec<_> = std::iter::from_fn(|| stall(&lane).ok()).collect();
+        assert_eq!(stalled.len(), 4);
     }
 
     #[tokio::test]

@@ -19,8 +19,8 @@ use tokio::time::sleep;
 use self::report::Reports;
 use super::pipeline::subscribers;
 use super::{Admission, exempt, offline, selection};
-use crate::api;
 use crate::facts::{self, ClusterFacts};
+use crate::{Complaints, api};
 
 /// For answers that depend on time or on other objects, and for reports that someone deleted.
 const RESYNC: Duration = Duration::from_secs(600);
@@ -28,6 +28,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 /// So that it still advances while requests never stop.
 const LONGEST_YIELD: Duration = Duration::from_secs(1);
+/// Times as long as the call took.
+const REST_AFTER_FAILURE: u32 = 4;
 const BUDGET: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Deserialize)]
@@ -93,7 +95,7 @@ pub async fn run(admission: Arc<Admission>, client: Client, config: Config) {
         reports: Reports::new(client),
         done: HashMap::new(),
     };
-    let (mut resync, mut last_error) = (Instant::now() + RESYNC, None);
+    let (mut resync, mut complaints) = (Instant::now() + RESYNC, Complaints::default());
     loop {
         let (snapshot, set) =
             (snapshots.borrow_and_update().clone(), plugins.borrow_and_update().clone());
@@ -105,22 +107,20 @@ pub async fn run(admission: Arc<Admission>, client: Client, config: Config) {
         if !Arc::ptr_eq(&set, &audit.plugins) {
             (audit.plugins, audit.done) = (set, HashMap::new());
         }
-        let mut error = None;
+        let mut result = Ok(());
         for query in config.kinds.iter().map(facts::query) {
-            let result = audit.catch_up(&snapshot, query).await;
-            error = error.or(result.err().map(|it| format!("{it:#}")));
+            result = result.and(audit.catch_up(&snapshot, query).await);
         }
-        if error.is_some() && error != last_error {
+        if let Some(error) = complaints.news(&result) {
             tracing::warn!(error, "the audit is incomplete; trying again");
         }
         drop(snapshot);
-        sleep(if error.is_some() { PAUSE_AFTER_ERROR } else { SHORTEST_PAUSE }).await;
-        last_error = error;
+        sleep(if result.is_err() { PAUSE_AFTER_ERROR } else { SHORTEST_PAUSE }).await;
         tokio::select! {
             Ok(()) = snapshots.changed() => {}
             Ok(()) = plugins.changed() => {}
-            () = tokio::time::sleep_until(resync.into()), if last_error.is_none() => {}
-            () = async {}, if last_error.is_some() => {}
+            () = tokio::time::sleep_until(resync.into()), if result.is_ok() => {}
+            () = async {}, if result.is_err() => {}
         }
     }
 }
@@ -188,10 +188,15 @@ impl Audit {
             let snapshot = host.model.snapshot();
             let context =
                 Context::new(Arc::new(ClusterFacts(snapshot.clone())), Instant::now() + BUDGET);
+            let started = Instant::now();
             let review = match facts::grant_error(plugin, &snapshot) {
                 Some(error) => Err(Failure::Unavailable(error)),
                 None => plugin.review(&context, call.request.clone()).await,
             };
+            if review.is_err() {
+                // In place of the breaker, which old objects must not open for new requests.
+                sleep(started.elapsed() * REST_AFTER_FAILURE).await;
+            }
             results.push(report::result(plugin, review));
         }
         results

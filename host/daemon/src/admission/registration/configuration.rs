@@ -31,9 +31,7 @@ pub struct Configuration {
     /// True until the configuration has been seen once, so that one deleted later stays deleted.
     should_create: bool,
     object: Option<DynamicObject>,
-    /// The entries last sent and what the API server made of them. Comparing with these, and not
-    /// the one with the other, keeps a default that it adds from causing endless writes.
-    last_write: Option<(Vec<Value>, Vec<Value>)>,
+    last_write: Option<Vec<Value>>,
     /// When someone else's edit was last undone.
     last_undo: Option<Instant>,
 }
@@ -68,6 +66,15 @@ impl Configuration {
             .map_or(&[], Vec::as_slice)
     }
 
+    pub fn exists(&self) -> bool {
+        self.object.is_some()
+    }
+
+    /// Whether it has these entries, or does not exist.
+    pub fn has(&self, entries: &[Value]) -> bool {
+        !self.exists() || is_stored_as(&entries.into(), &self.entries().into())
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.object.as_ref()?.annotations().get(key).map(String::as_str)
     }
@@ -86,15 +93,11 @@ impl Configuration {
     }
 
     /// Does nothing if the configuration does not exist, or already has these entries.
-    pub async fn write(&mut self, entries: Vec<Value>) -> Result<()> {
-        let current = self.entries();
-        let unchanged = current == entries
-            || self
-                .last_write
-                .as_ref()
-                .is_some_and(|(sent, stored)| *sent == entries && stored == current);
-        let Some(mut object) = self.object.clone().filter(|_| !unchanged) else { return Ok(()) };
-        if self.last_write.as_ref().is_some_and(|(sent, _)| *sent == entries) {
+    pub async fn write(&mut self, client: &Client, entries: Vec<Value>) -> Result<()> {
+        let Some(mut object) = self.object.clone().filter(|_| !self.has(&entries)) else {
+            return Ok(());
+        };
+        if self.last_write.as_ref() == Some(&entries) {
             ensure!(
                 self.last_undo.is_none_or(|undo| undo.elapsed() >= UNDO_PAUSE),
                 "something keeps rewriting {self}; is a second daemon using the same name?"
@@ -102,10 +105,11 @@ impl Configuration {
             self.last_undo = Some(Instant::now());
         }
         object.data["webhooks"] = entries.clone().into();
-        let replaced = self.api.replace(&self.name, &api::own_write(), &object).await;
+        let api = Api::all_with(client.clone(), &self.resource);
+        let replaced = api.replace(&self.name, &api::own_write(), &object).await;
         self.object = Some(replaced.map_err(explain).with_context(|| format!("updating {self}"))?);
         tracing::info!(configuration = %self, entries = entries.len(), "webhook entries updated");
-        self.last_write = Some((entries, self.entries().to_vec()));
+        self.last_write = Some(entries);
         Ok(())
     }
 
@@ -123,6 +127,28 @@ impl Configuration {
             }
         })
     }
+}
+
+/// The API server leaves out what is empty. A field that only it knows is no difference, or its
+/// default would cause endless writes; a selector's keys are no fields.
+fn is_stored_as(sent: &Value, stored: &Value) -> bool {
+    match (sent, stored) {
+        (Value::Array(sent), Value::Array(stored)) => {
+            sent.len() == stored.len() && sent.iter().zip(stored).all(|(a, b)| is_stored_as(a, b))
+        }
+        (Value::Array(sent), Value::Null) => sent.is_empty(),
+        (Value::Object(fields), Value::Object(_) | Value::Null) => {
+            let narrowing = ["matchConditions", "matchExpressions", "values"];
+            fields.iter().all(|(key, it)| is_stored_as(it, &stored[key]))
+                && narrowing.iter().all(|key| fields.contains_key(*key) || stored[key].is_null())
+                && size(&sent["matchLabels"]) == size(&stored["matchLabels"])
+        }
+        _ => sent == stored,
+    }
+}
+
+fn size(object: &Value) -> usize {
+    object.as_object().map_or(0, |it| it.len())
 }
 
 fn explain(error: kube::Error) -> anyhow::Error {
@@ -143,5 +169,33 @@ impl fmt::Display for Forbidden {
 impl fmt::Display for Configuration {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.resource.kind, self.name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn defaults_are_no_difference_and_whatever_narrows_an_entry_is() {
+        let sent =
+            json!({"objectSelector": {"matchLabels": {}}, "rules": [], "timeoutSeconds": 10});
+        let is_same = |change| {
+            let mut stored = json!({"objectSelector": {}, "timeoutSeconds": 10});
+            json_patch::merge(&mut stored, &change);
+            is_stored_as(&sent, &stored)
+        };
+        assert!(is_same(json!({"reinvocationPolicy": "Never"})));
+        for change in [
+            json!({"timeoutSeconds": 1}),
+            json!({"rules": [{}]}),
+            json!({"matchConditions": [{"expression": "false"}]}),
+            json!({"objectSelector": {"matchLabels": {"a": "b"}}}),
+            json!({"objectSelector": {"matchExpressions": [{"key": "a"}]}}),
+        ] {
+            assert!(!is_same(change.clone()), "{change}");
+        }
     }
 }

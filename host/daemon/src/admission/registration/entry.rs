@@ -1,23 +1,30 @@
 //! The webhook entries that a set of plugins should have.
 
 use std::borrow::Cow;
+use std::fmt;
 
-use base64::Engine;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use quarterdeck_formats::{Operator, Requirement, Selector, is_subdomain};
 use quarterdeck_runtime::wit::admission::Phase;
-use quarterdeck_runtime::{Interface, Match, Plugin, PluginSet, Slot};
+use quarterdeck_runtime::{Interface, PluginSet, Slot};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::reach;
+use super::wish::{Wish, Wishes};
 use crate::admission::exempt::{self, OwnUser};
-use crate::admission::{pipeline, webhook};
+use crate::admission::webhook;
 use crate::config::Service;
 use crate::scale_down;
+use crate::server::bundle::Bundle;
 
 /// Ends the name of every plugin's entry.
 const SUFFIX: &str = ".plugins.quarterdeck.dev";
 
-/// The one entry that the daemon manages and that belongs to no single plugin.
+/// While replicas differ about a plugin, each version has an entry `SLUG.HASH` that ends in this.
+/// No plugin owns its path, so a replica answers it with whichever of its own plugins match.
+const VARIANT_SUFFIX: &str = ".variants.quarterdeck.dev";
+
 const SCALE_DOWN: &str = "scale-down.quarterdeck.dev";
 
 /// A plugin's name as a DNS name, which an entry's name and path must be.
@@ -32,12 +39,20 @@ pub fn slug(name: &str) -> Cow<'_, str> {
 
 /// Entries that the daemon does not manage are left as they are.
 pub fn is_managed(entry: &Value) -> bool {
-    slug_of(entry).is_some() || entry["name"] == SCALE_DOWN
+    slug_of(entry).is_some() || entry["name"] == SCALE_DOWN || entry["name"] == reach::NAME
 }
 
 /// The slug in the name of a plugin's entry.
 pub fn slug_of(entry: &Value) -> Option<&str> {
-    entry["name"].as_str()?.strip_suffix(SUFFIX)
+    let name = entry["name"].as_str()?;
+    name.strip_suffix(SUFFIX)
+        .or_else(|| Some(name.strip_suffix(VARIANT_SUFFIX)?.rsplit_once('.')?.0))
+}
+
+pub fn bundle_of(entry: &Value) -> Bundle {
+    let pem =
+        BASE64_STANDARD.decode(entry["clientConfig"]["caBundle"].as_str().unwrap_or_default());
+    Bundle::read(&String::from_utf8_lossy(&pem.unwrap_or_default()))
 }
 
 /// How the API server reaches the daemon.
@@ -47,10 +62,38 @@ pub enum Address {
     Service(Service),
 }
 
+impl Address {
+    /// Whether an entry leads here.
+    pub fn is_in(&self, entry: &Value) -> bool {
+        let (url, service) = (&entry["clientConfig"]["url"], &entry["clientConfig"]["service"]);
+        match self {
+            Self::Url(own) => url.as_str().is_some_and(|it| it.starts_with(&format!("{own}/"))),
+            Self::Service(Service { namespace, name, port }) => {
+                service["namespace"] == *namespace
+                    && service["name"] == *name
+                    && service["port"] == *port
+            }
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Url(url) => formatter.write_str(url),
+            Self::Service(Service { namespace, name, port }) => {
+                write!(formatter, "{name}.{namespace}.svc:{port}")
+            }
+        }
+    }
+}
+
 /// What all entries have in common.
 pub struct Template<'a> {
     pub address: &'a Address,
-    pub ca_bundle: &'a str,
+    pub bundle: &'a Bundle,
+    /// Of all replicas.
+    pub wishes: &'a Wishes,
     pub own_user: &'a OwnUser,
     pub protected_namespaces: [&'a str; 2],
 }
@@ -59,13 +102,17 @@ impl Template<'_> {
     /// The entries that one configuration should have, given those that it has.
     pub fn entries(&self, set: &PluginSet, phase: Phase, existing: &[Value]) -> Vec<Value> {
         let foreign = existing.iter().filter(|entry| !is_managed(entry)).cloned();
-        let kept = set.slots.keys().filter_map(|name| self.kept(set, phase, name, existing));
-        let loaded = pipeline::subscribers(set, phase)
-            .filter(|(_, matching)| !matching.rules.is_empty())
-            .map(|(plugin, matching)| self.entry(phase, plugin, matching));
-        let picks_victims =
-            phase == Phase::Validate && !set.deciding(Interface::ScaleDown).is_empty();
-        foreign.chain(kept).chain(loaded).chain(picks_victims.then(|| self.scale_down())).collect()
+        let wishes = self.wishes.in_phase(phase);
+        let versions = |name: &str| wishes.iter().filter(|wish| wish.plugin == name).count();
+        let unwished = set.slots.keys().filter(|name| versions(name) == 0);
+        let kept = unwished.filter_map(|name| self.kept(set, phase, name, existing));
+        let wished = wishes.iter().map(|wish| self.entry(phase, wish, versions(&wish.plugin) > 1));
+        let picks_victims = phase == Phase::Validate && self.wishes.picks_victims;
+        foreign.chain(kept).chain(wished).chain(picks_victims.then(|| self.scale_down())).collect()
+    }
+
+    pub fn reach(&self) -> Value {
+        reach::entry(self.address, self.client_config(reach::PATH))
     }
 
     /// It has no object selector, since a `Scale` has no labels.
@@ -105,7 +152,8 @@ impl Template<'_> {
     fn kept(&self, set: &PluginSet, phase: Phase, name: &str, existing: &[Value]) -> Option<Value> {
         let slot = set.slots.get(name).filter(|it| it.plugin().is_none() || set.is_off(name))?;
         let mut entry = existing.iter().find(|entry| slug_of(entry) == Some(&slug(name)))?.clone();
-        entry["clientConfig"] = self.client_config(&path(phase, name));
+        entry["name"] = format!("{}{SUFFIX}", slug(name)).into();
+        entry["clientConfig"] = self.client_config(&path(phase, &slug(name)));
         if matches!(slot, Slot::Broken { config: Some(it), .. } if !it.fails_closed(Interface::Admission))
         {
             entry["failurePolicy"] = "Ignore".into();
@@ -117,22 +165,25 @@ impl Template<'_> {
         Some(entry)
     }
 
-    fn entry(&self, phase: Phase, plugin: &Plugin, matching: &Match) -> Value {
-        let config = plugin.config();
+    fn entry(&self, phase: Phase, wish: &Wish, is_variant: bool) -> Value {
+        let (slug, matching) = (slug(&wish.plugin), &wish.matching);
+        let (stem, suffix) = match is_variant {
+            true => (format!("{slug}.{}", wish.hash()).into(), VARIANT_SUFFIX),
+            false => (slug, SUFFIX),
+        };
         let conditions = exempt::conditions(self.own_user, matching)
             .into_iter()
             .map(|(name, expression)| json!({"name": name, "expression": expression}));
         let mut entry = json!({
-            "name": format!("{}{SUFFIX}", slug(plugin.name())),
-            "clientConfig": self.client_config(&path(phase, plugin.name())),
+            "name": format!("{stem}{suffix}"),
+            "clientConfig": self.client_config(&path(phase, &stem)),
             "rules": matching.rules,
             "namespaceSelector": self.unprotected(matching.namespace_selector.clone()),
             "objectSelector": matching.object_selector,
             "matchConditions": conditions.collect::<Value>(),
             "matchPolicy": "Equivalent",
-            "failurePolicy": if config.fails_closed(Interface::Admission) { "Fail" } else { "Ignore" },
-            // Room for the plugin's own timeout to end the call first.
-            "timeoutSeconds": (config.limits(Interface::Admission).timeout.as_secs() + 5).clamp(10, 30),
+            "failurePolicy": if wish.fails_closed { "Fail" } else { "Ignore" },
+            "timeoutSeconds": wish.timeout_seconds,
             "sideEffects": "None",
             "admissionReviewVersions": ["v1"],
         });
@@ -144,19 +195,19 @@ impl Template<'_> {
     }
 
     fn client_config(&self, path: &str) -> Value {
-        let ca_bundle = base64::engine::general_purpose::STANDARD.encode(self.ca_bundle);
+        let ca_bundle = BASE64_STANDARD.encode(self.bundle.to_string());
         match self.address {
             Address::Url(url) => json!({"caBundle": ca_bundle, "url": format!("{url}{path}")}),
             Address::Service(Service { namespace, name, port }) => json!({
                 "caBundle": ca_bundle,
-                "service": {"namespace": namespace, "name": name, "port": port.unwrap_or(443), "path": path},
+                "service": {"namespace": namespace, "name": name, "port": port, "path": path},
             }),
         }
     }
 }
 
-fn path(phase: Phase, plugin: &str) -> String {
-    format!("{}/{}", webhook::path(phase), slug(plugin))
+fn path(phase: Phase, stem: &str) -> String {
+    format!("{}/{stem}", webhook::path(phase))
 }
 
 #[cfg(test)]

@@ -2,80 +2,47 @@
 
 mod configuration;
 mod entry;
+pub(crate) mod reach;
+mod registered;
+mod wish;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use kube::{Api, Client};
 use quarterdeck_runtime::wit::admission::Phase;
-use quarterdeck_runtime::{Match, PluginSet, Registry};
-use serde_json::{Value, json};
+use quarterdeck_runtime::{PluginSet, Registry};
+use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 use self::configuration::Configuration;
 pub(crate) use self::entry::slug;
-use self::entry::{Address, Template, is_managed, slug_of};
+use self::entry::{Address, Template, is_managed};
+pub(crate) use self::registered::Registered;
+pub(crate) use self::wish::Wishes;
 use super::Admission;
 use super::exempt::OwnUser;
 use crate::api;
 use crate::config::Webhooks;
+use crate::replicas::members::Member;
+use crate::server::admin::Admin;
+use crate::server::bundle::Bundle;
+use crate::term::Term;
 
 /// On either configuration: the names of plugins to switch off, with commas between, or `all`.
 /// The API server never asks a webhook about these objects, so no plugin can block the switch.
 const DISABLED: &str = "quarterdeck.dev/disabled";
 
 const RETRY: Duration = Duration::from_secs(1);
+/// How often the leader checks that the API server can still reach the daemon.
+const RECHECK: Duration = Duration::from_secs(30);
 
-/// What the API server has been told.
-#[derive(Debug, Default)]
-pub(crate) struct Registered {
-    entries: Vec<Entry>,
-    /// The set of plugins that the entries were last brought in step with.
-    pub generation: Option<u64>,
-    pub error: Option<String>,
-    /// Whether the API server may still hold the authority or the address of an earlier process.
-    pub is_outdated: bool,
-}
-
-#[derive(Debug)]
-pub(crate) struct Entry {
-    phase: Phase,
-    slug: String,
-    pub matching: Match,
-    pub fails_closed: bool,
-}
-
-impl Registered {
-    pub fn entry(&self, phase: Phase, plugin: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.phase == phase && entry.slug == slug(plugin))
-    }
-
-    pub fn has(&self, plugin: &str) -> bool {
-        self.entries.iter().any(|entry| entry.slug == slug(plugin))
-    }
-}
-
-impl Entry {
-    fn read(phase: Phase, entry: &Value) -> Option<Self> {
-        let matching = json!({
-            "rules": entry["rules"],
-            "namespaceSelector": entry["namespaceSelector"],
-            "objectSelector": entry["objectSelector"],
-        });
-        Some(Self {
-            phase,
-            slug: slug_of(entry)?.into(),
-            matching: serde_json::from_value(matching).ok()?,
-            fails_closed: entry["failurePolicy"] == "Fail",
-        })
-    }
-}
-
+/// Every replica reads the configurations. Only the leader writes them, for all.
 pub(crate) struct Registrar {
     client: Client,
     admission: Arc<Admission>,
@@ -84,17 +51,18 @@ pub(crate) struct Registrar {
     address: Address,
     /// Whether the operator said where the entries should point, or asked for them to be made.
     address_is_chosen: bool,
-    ca_bundle: watch::Receiver<String>,
+    bundle: watch::Receiver<Bundle>,
+    peers: watch::Receiver<Option<Vec<Member>>>,
+    last_proof: Option<Instant>,
 }
 
 impl Registrar {
     pub fn new(
         client: Client,
-        admission: Arc<Admission>,
+        admin: &Admin,
         registry: Arc<Registry>,
         webhooks: &Webhooks,
         listen: SocketAddr,
-        ca_bundle: watch::Receiver<String>,
     ) -> Result<Self> {
         let address = match (&webhooks.url, &webhooks.service) {
             (Some(url), _) => Some(Address::Url(url.trim_end_matches('/').into())),
@@ -110,9 +78,14 @@ impl Registrar {
             address_is_chosen: address.is_some() || webhooks.create,
             address: address.unwrap_or_else(|| Address::Url(format!("https://{listen}"))),
             client,
-            admission,
+            admission: admin.admission.clone(),
             registry,
-            ca_bundle,
+            bundle: admin.certificate.bundle.subscribe(),
+            peers: admin
+                .replicas
+                .as_ref()
+                .map_or(watch::channel(None).1, |it| it.peers.subscribe()),
+            last_proof: None,
         })
     }
 
@@ -120,8 +93,9 @@ impl Registrar {
     /// be answered until it has, so it waits for as long as the API server is away.
     pub async fn catch_up(&mut self) {
         while let Err(error) = self.read().await {
-            self.report(None, Err(anyhow::anyhow!("{error:#}")));
-            if matches!(error.downcast_ref(), Some(configuration::Forbidden(_))) {
+            let is_forbidden = matches!(error.downcast_ref(), Some(configuration::Forbidden(_)));
+            self.report(Err(error));
+            if is_forbidden {
                 return;
             }
             tokio::time::sleep(RETRY).await;
@@ -129,27 +103,30 @@ impl Registrar {
         self.admission.registered.send_modify(|it| it.is_outdated = true);
     }
 
-    pub async fn run(mut self) {
+    pub async fn run(mut self, mut terms: watch::Receiver<Option<Term>>) {
         let (changed, mut watches) = (Arc::new(Notify::new()), JoinSet::new());
         for configuration in &self.configurations {
             watches.spawn(configuration.watch(changed.clone()));
         }
         let mut plugins = self.registry.subscribe();
         loop {
-            let mut generation = None;
-            let result = async {
+            let term = terms.borrow_and_update().clone();
+            let pass = async {
                 self.read().await?;
                 let set = plugins.borrow_and_update().clone();
-                self.write(&set).await.map(|()| generation = Some(set.generation))
+                Ok(self.bring_in_step(&set, term.as_ref()).await?.then_some(set.generation))
             };
-            let result = result.await;
-            let failed = result.is_err();
-            self.report(generation, result);
+            let result = tokio::time::timeout(api::TIMEOUT, pass).await;
+            let result = result.context("the API server does not answer").flatten();
+            let pause = if result.is_ok() { RECHECK } else { RETRY };
+            self.report(result);
             tokio::select! {
                 () = changed.notified() => {}
                 Ok(()) = plugins.changed() => {}
-                Ok(()) = self.ca_bundle.changed() => {}
-                () = tokio::time::sleep(RETRY), if failed => {}
+                Ok(()) = terms.changed() => {}
+                Ok(()) = self.bundle.changed() => {}
+                Ok(()) = self.peers.changed() => {}
+                () = tokio::time::sleep(pause) => {}
             }
         }
     }
@@ -166,15 +143,31 @@ impl Registrar {
         Ok(())
     }
 
-    async fn write(&mut self, set: &PluginSet) -> Result<()> {
-        let own_user = self.own_user().await?;
-        let ca_bundle = self.ca_bundle.borrow_and_update().clone();
-        let template = Template {
-            address: &self.address,
-            ca_bundle: &ca_bundle,
-            own_user: &own_user,
-            protected_namespaces: self.admission.host.protected_namespaces(),
+    /// Returns whether the entries are as they should be. Without a term, it only looks.
+    async fn bring_in_step(&mut self, set: &PluginSet, term: Option<&Term>) -> Result<bool> {
+        let wanted = self.wanted(set).await?;
+        let mut pairs = self.configurations.iter().zip(&wanted);
+        let Some(Term { client, .. }) = term else {
+            return Ok(pairs.all(|(it, entries)| it.has(entries)));
         };
+
+        let cautious = Vec::from_iter(
+            pairs.map(|(it, entries)| self.open_until_proven(entries, it.entries())),
+        );
+        let is_due = self.last_proof.is_none_or(|at| at.elapsed() >= RECHECK);
+        if (is_due || cautious != wanted) && self.configurations.iter().any(Configuration::exists) {
+            let namespace = self.admission.host.namespace.clone();
+            if reach::prove(client, &namespace, &self.address).await.is_err() {
+                self.write(client, cautious).await?;
+                reach::prove_patiently(client, &namespace, &self.address).await?;
+            }
+            self.last_proof = Some(Instant::now());
+        }
+        self.write(client, wanted).await.map(|()| true)
+    }
+
+    /// The entries for each configuration.
+    async fn wanted(&mut self, set: &PluginSet) -> Result<Vec<Vec<Value>>> {
         for configuration in &self.configurations {
             ensure!(
                 configuration.entries().iter().all(|entry| self.may_take(entry)),
@@ -182,9 +175,45 @@ impl Registrar {
                  `webhooks.url` or `webhooks.service`, or pass --create-webhooks"
             );
         }
-        for configuration in &mut self.configurations {
-            let entries = template.entries(set, configuration.phase, configuration.entries());
-            configuration.write(entries).await?;
+        let own_user = self.own_user().await?;
+        let peers = self.peers.borrow_and_update().clone().unwrap_or_default();
+        let bundle = self.bundle.borrow_and_update().clone();
+        let template = Template {
+            address: &self.address,
+            bundle: &peers.iter().fold(bundle, |bundle, peer| bundle.with(&peer.trust)),
+            own_user: &own_user,
+            protected_namespaces: self.admission.host.protected_namespaces(),
+            wishes: &Wishes::union(
+                peers.into_iter().filter_map(|peer| peer.wishes).chain([Wishes::of(set)]),
+            ),
+        };
+        let mut wanted = Vec::from_iter(
+            self.configurations.iter().map(|it| template.entries(set, it.phase, it.entries())),
+        );
+        if let Some(last) = self.configurations.iter().rposition(Configuration::exists) {
+            wanted[last].push(template.reach());
+        }
+        Ok(wanted)
+    }
+
+    /// The same entries, except that none begins to fail closed. One that already does must go on,
+    /// or a daemon that restarts would open the gates.
+    fn open_until_proven(&self, wanted: &[Value], existing: &[Value]) -> Vec<Value> {
+        let closed =
+            existing.iter().filter(|it| it["failurePolicy"] == "Fail" && self.address.is_in(it));
+        let closed = Vec::from_iter(closed.filter_map(entry::slug_of));
+        let mut entries = wanted.to_vec();
+        for entry in &mut entries {
+            if entry::slug_of(entry).is_some_and(|slug| !closed.contains(&slug)) {
+                entry["failurePolicy"] = "Ignore".into();
+            }
+        }
+        entries
+    }
+
+    async fn write(&mut self, client: &Client, entries: Vec<Vec<Value>>) -> Result<()> {
+        for (configuration, entries) in self.configurations.iter_mut().zip(entries) {
+            configuration.write(client, entries).await?;
         }
         self.publish_entries();
         Ok(())
@@ -194,45 +223,40 @@ impl Registrar {
         if let Some(user) = self.admission.own_user.get() {
             return Ok(user.clone());
         }
-        let review = Api::all(self.client.clone())
-            .create(&api::own_write(), &SelfSubjectReview::default())
+        let (reviews, review) = (Api::all(self.client.clone()), SelfSubjectReview::default());
+        let review = api::answered(reviews.create(&api::own_write(), &review))
             .await
-            .map_err(|error| anyhow::anyhow!("asking who the daemon is: {}", api::cause(&error)))?;
+            .context("asking who the daemon is")?;
         let name = review.status.and_then(|status| status.user_info?.username).unwrap_or_default();
         Ok(self.admission.own_user.get_or_init(|| OwnUser(name)).clone())
     }
 
     fn publish_entries(&self) {
-        let entries = self.configurations.iter().flat_map(|configuration| {
-            configuration
-                .entries()
-                .iter()
-                .filter_map(|entry| Entry::read(configuration.phase, entry))
-        });
-        self.admission.registered.send_modify(|registered| registered.entries = entries.collect());
+        let entries = self
+            .configurations
+            .iter()
+            .flat_map(|it| it.entries().iter().map(|entry| (it.phase, entry)));
+        let own = entries
+            .clone()
+            .map(|(_, entry)| entry)
+            .filter(|it| is_managed(it) && self.may_take(it));
+        self.admission.registered.send_modify(|registered| registered.take_in(entries, own));
     }
 
-    fn report(&self, generation: Option<u64>, result: Result<()>) {
-        let error = result.err().map(|error| format!("{error:#}"));
+    fn report(&self, result: Result<Option<u64>>) {
+        let error = result.as_ref().err().map(|error| format!("{error:#}"));
         if error.is_some() && error != self.admission.registered.borrow().error {
             tracing::warn!(error, "cannot keep the webhook entries in step; trying again");
         }
-        let mut entries = self.configurations.iter().flat_map(Configuration::entries);
-        let has_own = entries.any(|it| is_managed(it) && self.may_take(it));
+        let bundle = self.bundle.borrow().clone();
         self.admission.registered.send_modify(|it| {
-            it.is_outdated &= error.is_some() && has_own;
-            (it.generation, it.error) = (generation, error);
+            it.is_outdated &= !it.trusts(&bundle);
+            (it.generation, it.error) = (result.unwrap_or_default(), error);
         });
     }
 
     /// Or a daemon tried out on a laptop would take over the entries of the cluster's real one.
     fn may_take(&self, entry: &Value) -> bool {
-        self.address_is_chosen || !is_elsewhere(entry, &self.address)
+        self.address_is_chosen || !is_managed(entry) || self.address.is_in(entry)
     }
-}
-
-fn is_elsewhere(entry: &Value, address: &Address) -> bool {
-    let points_here =
-        |url: &str| matches!(address, Address::Url(own) if url.starts_with(&format!("{own}/")));
-    is_managed(entry) && !entry["clientConfig"]["url"].as_str().is_some_and(points_here)
 }

@@ -25,7 +25,7 @@ impl Controller {
             let node =
                 table.find(&machine.node).and_then(|index| table.row(index)?.node.as_deref());
             if node.is_some_and(|node| !nodes::has_shape(self.pool(), node, is_leaving)) {
-                nodes::shape(&self.client, self.pool(), &machine.node, is_leaving).await?;
+                nodes::shape(&self.term.client, self.pool(), &machine.node, is_leaving).await?;
             } else if is_leaving {
                 tainted.insert(
                     name.clone(),
@@ -42,7 +42,9 @@ impl Controller {
         for claim in claims {
             let node = state.node_held_by(claim);
             let problem = match &claim.expires {
-                _ if node != claim.told.as_deref() => claim.tell(&self.client, node).await.err(),
+                _ if node != claim.told.as_deref() => {
+                    claim.tell(&self.term.client, node).await.err()
+                }
                 Err(cause) => Some(Error::msg(cause.clone())),
                 Ok(_) => None,
             };
@@ -66,7 +68,7 @@ impl Controller {
             self.tainted.get(name).is_some_and(|at| at.elapsed() >= self.pool().drain_wait())
         };
         // During a rolling update, the daemon that this one replaces may still be at work.
-        let host = driver::host_name();
+        let host = crate::host_name();
         if state.open_runs.iter().any(|run| run.host != host && now <= run.last_possible()) {
             return Ok(());
         }
@@ -81,7 +83,7 @@ impl Controller {
             if is_drained(name) {
                 // Pods that name a node which has gone are only waiting to be collected.
                 if let Some(node) = node
-                    && nodes::has_jobs_now(&self.client, &machine.node, node.ready).await?
+                    && nodes::has_jobs_now(&self.term.client, &machine.node, node.ready).await?
                 {
                     news.push(machine.back_out(now));
                 } else if machine.phase != Phase::Deleting {
@@ -102,8 +104,9 @@ impl Controller {
         news.into_iter().for_each(|news| self.announce(store.subject(), news));
         if order.has_work() {
             let (pool, model) = (self.pool().clone(), self.host.model.clone());
+            let deadline = self.term.deadline.clone();
             self.driver.spawn(async move {
-                let outcome = driver::run(&pool, &order, &model).await;
+                let outcome = driver::run(&pool, &order, &model, &deadline).await;
                 (order, outcome)
             });
         }
@@ -130,7 +133,7 @@ impl Controller {
             if order.make.contains(name) {
                 state.machines.entry(name.clone()).and_modify(|machine| machine.made = true);
             } else if let Some(machine) = state.machines.remove(name) {
-                nodes::delete(&self.client, &machine.node).await?;
+                nodes::delete(&self.term.client, &machine.node).await?;
                 news.push(normal("NodeRemoved", format!("{} is destroyed", machine.node)));
             }
         }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Error, Result};
-use kube::Client;
 use quarterdeck_cluster::{Pod, Snapshot};
 use quarterdeck_formats::text::one_line;
 use quarterdeck_runtime::wit::pool_sizing::{self as wit, Plan};
@@ -22,6 +21,7 @@ use super::sizing::{self, Survey};
 use super::state::{Phase, State, Store};
 use super::{Pool, nodes, template};
 use crate::events::{Events, Note, Subject};
+use crate::term::Term;
 use crate::{Host, now};
 
 /// Timeouts and backoffs are noticed this late at most.
@@ -34,7 +34,7 @@ const RETRY_AFTER_FAILURE_MS: u64 = 5000;
 
 pub(super) struct Controller {
     host: Arc<Host>,
-    client: Client,
+    term: Term,
     events: Events,
     pools: Arc<[Pool]>,
     position: usize,
@@ -63,7 +63,7 @@ struct Meter {
 impl Controller {
     pub async fn run(
         host: Arc<Host>,
-        client: Client,
+        term: Term,
         events: Events,
         pools: Arc<[Pool]>,
         position: usize,
@@ -72,7 +72,7 @@ impl Controller {
             Default::default();
         let mut this = Self {
             host,
-            client,
+            term,
             events,
             pools,
             position,
@@ -92,7 +92,7 @@ impl Controller {
         loop {
             let Err(error) = this.follow().await;
             let error = format!("{error:#}");
-            this.host.metrics.pools.set_problem(&this.pool().name, true);
+            this.host.metrics.pools.set_problem(&this.pool().name, Some(&error));
             if this.said.insert(error.clone()) {
                 tracing::warn!(
                     pool = this.pool().name,
@@ -111,12 +111,13 @@ impl Controller {
 
     /// After any error the state is read anew, since a write may or may not have landed.
     async fn follow(&mut self) -> Result<std::convert::Infallible> {
-        let mut store = Store::open(&self.client, &self.host.namespace, &self.pool().name).await?;
+        let mut store =
+            Store::open(&self.term.client, &self.host.namespace, &self.pool().name).await?;
         let (mut cluster, mut reloads) = (self.host.model.subscribe(), self.host.plugin_changes());
         loop {
             let snapshot = cluster.borrow_and_update().clone();
             let took = self.pass(&mut store, snapshot).await?;
-            self.host.metrics.pools.set_problem(&self.pool().name, false);
+            self.host.metrics.pools.set_problem(&self.pool().name, None);
             sleep(SHORTEST_PAUSE.max(took * (LOOK_SHARE - 1))).await;
             tokio::select! {
                 Some(ended) = self.driver.join_next() => self.finished = Some(ended?),

@@ -15,6 +15,7 @@ use self::process::Runner;
 use super::Pool;
 use super::config::{Commands, Driver, NAME};
 use super::state::{Machine, Phase, Run};
+use crate::term::Deadline;
 
 /// A run is stopped after `joinTimeout`, but never sooner than this.
 const SHORTEST_TIMEOUT: Duration = Duration::from_secs(120);
@@ -63,23 +64,20 @@ impl Order {
     }
 }
 
-pub(super) fn host_name() -> String {
-    std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default().trim().into()
-}
-
-pub(super) async fn run(pool: &Pool, order: &Order, model: &Model) -> Outcome {
+pub(super) async fn run(pool: &Pool, order: &Order, model: &Model, deadline: &Deadline) -> Outcome {
     let (limit, mut outcome) = (pool.join_timeout().max(SHORTEST_TIMEOUT), Outcome::default());
     let has_node = |machine: &str| model.snapshot().nodes().find(&pool.node_of(machine)).is_some();
     let run = async {
         match pool.driver()? {
             Driver::Tofu(config) => {
-                tofu::run(&pool.name, config, order, &has_node, &mut outcome.lock).await?;
+                tofu::run(&pool.name, deadline, config, order, &has_node, &mut outcome.lock)
+                    .await?;
                 outcome.done = &order.make | &order.destroy;
                 Ok(())
             }
             Driver::Commands(config) => {
                 outcome.lock = Lock::Free;
-                commands(&pool.name, config, order, &mut outcome.done).await
+                commands(&pool.name, deadline, config, order, &mut outcome.done).await
             }
         }
     };
@@ -102,11 +100,12 @@ pub(super) async fn until_ended(pool: &Pool) {
 /// One machine's failure does not keep the others from being dealt with.
 async fn commands(
     pool: &str,
+    deadline: &Deadline,
     config: &Commands,
     order: &Order,
     done: &mut BTreeSet<String>,
 ) -> Result<()> {
-    let runner = Runner { pool, directory: None, env: &config.env };
+    let runner = Runner { pool, deadline, directory: None, env: &config.env };
     let listed =
         runner.capture(&config.list, "").await?.success().context("listing the machines")?;
     let mut result = Ok(());

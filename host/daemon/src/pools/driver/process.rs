@@ -3,22 +3,26 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::text::one_line;
 use rustix::process::{Pid, Signal, getuid, kill_process_group};
-use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
-use tokio::process::Command;
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::process::{ChildStdin, Command};
 
-use super::supervisor::KILLED;
+use super::supervisor::{KILLED, on_shared_clock};
+use crate::term::Deadline;
 
 const MAX_CAPTURED: usize = 64 << 20;
 const MAX_LINE: u64 = 4096;
 /// The lines of standard error that are kept to explain a failure.
 const KEPT_LINES: usize = 60;
+const HEARTBEAT: Duration = Duration::from_millis(500);
 
 pub(super) struct Runner<'a> {
     pub pool: &'a str,
+    pub deadline: &'a Deadline,
     pub directory: Option<&'a Path>,
     pub env: &'a BTreeMap<String, String>,
 }
@@ -70,6 +74,7 @@ impl Runner<'_> {
             .arg0("quarterdeck")
             .args(["supervise", "--input", input, "--lock"])
             .arg(lock_file(self.pool))
+            .args(self.deadline.get().map(|until| format!("--until={}", on_shared_clock(until))))
             .arg("--");
         supervisor.args(command.iter().map(AsRef::as_ref)).envs(self.env).process_group(0);
         if let Some(directory) = self.directory {
@@ -78,7 +83,7 @@ impl Runner<'_> {
         }
         supervisor.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut child = supervisor.spawn().context("starting the driver")?;
-        let (group, _lifeline) =
+        let (group, mut lifeline) =
             (child.id().and_then(|id| Pid::from_raw(id as i32)), child.stdin.take());
         let (stdout, stderr) =
             child.stdout.take().zip(child.stderr.take()).context("the driver has no pipes")?;
@@ -91,7 +96,10 @@ impl Runner<'_> {
                 self.relay(stdout, &mut VecDeque::new()).await;
             }
         };
-        tokio::join!(read_stdout, self.relay(stderr, &mut kept));
+        tokio::select! {
+            _ = async { tokio::join!(read_stdout, self.relay(stderr, &mut kept)) } => {}
+            () = self.pass_on_renewals(lifeline.as_mut()) => {}
+        }
         let status = child.wait().await?;
         if let Some(group) = group.filter(|_| status.code().is_none()) {
             // The supervisor itself was killed, and nobody else would end the program.
@@ -103,6 +111,15 @@ impl Runner<'_> {
             stdout: String::from_utf8_lossy(&captured).into_owned(),
             stderr: Vec::from(kept).join("\n"),
         })
+    }
+
+    /// Never returns.
+    async fn pass_on_renewals(&self, mut lifeline: Option<&mut ChildStdin>) {
+        while let Some((lifeline, until)) = lifeline.as_mut().zip(self.deadline.get()) {
+            let _ = lifeline.write_all(format!("{}\n", on_shared_clock(until)).as_bytes()).await;
+            tokio::time::sleep(HEARTBEAT).await;
+        }
+        std::future::pending().await
     }
 
     async fn relay(&self, output: impl AsyncRead + Unpin, kept: &mut VecDeque<String>) {

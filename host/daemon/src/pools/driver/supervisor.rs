@@ -1,7 +1,9 @@
 //! `quarterdeck supervise`: runs a driver's program, and ends it when the daemon has gone.
 //!
 //! The daemon holds this process's standard input. However the daemon ends, the kernel closes that,
-//! and the program is interrupted, so that it can save its state and unlock, and then killed.
+//! and the program is interrupted, so that it can save its state and unlock, and then killed. A
+//! leader also writes each new deadline there, and the same happens when one passes, as it does
+//! while the daemon hangs.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -10,12 +12,13 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use rustix::process::{Pid, Signal, kill_current_process_group, kill_process};
+use rustix::time::{ClockId, clock_gettime};
 
-pub(super) const GRACE: Duration = Duration::from_secs(5);
+pub const GRACE: Duration = Duration::from_secs(5);
 /// For output that is still in the pipes. Something that the program left running may hold them open.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -30,6 +33,9 @@ pub struct Args {
     /// The program's standard input.
     #[arg(long)]
     input: String,
+    /// The first deadline, in milliseconds of the monotonic clock.
+    #[arg(long)]
+    until: Option<u64>,
     program: OsString,
     #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
     arguments: Vec<OsString>,
@@ -43,9 +49,9 @@ enum Ending {
 /// It must lead its own process group. Returns the program's status.
 pub fn run(args: &Args) -> Result<u8> {
     let (tell, endings) = mpsc::channel();
-    let tell_of_daemon = tell.clone();
+    let (tell_of_daemon, until) = (tell.clone(), args.until);
     thread::spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
+        outlast_daemon(until);
         tell_of_daemon.send(Ending::Daemon)
     });
     let lock = File::options().create(true).append(true).open(&args.lock);
@@ -78,6 +84,31 @@ pub fn run(args: &Args) -> Result<u8> {
     let _ = endings.recv_timeout(GRACE);
     kill_current_process_group(Signal::KILL)?;
     Ok(KILLED)
+}
+
+/// An instant as a number that means the same in another process.
+pub(super) fn on_shared_clock(instant: Instant) -> u64 {
+    // Read first, so that a pause between the two readings makes the result earlier.
+    let clock = clock();
+    clock + instant.saturating_duration_since(Instant::now()).as_millis() as u64
+}
+
+fn clock() -> u64 {
+    Duration::try_from(clock_gettime(ClockId::Monotonic)).unwrap_or_default().as_millis() as u64
+}
+
+/// Returns once the daemon has gone, or its deadline has passed.
+fn outlast_daemon(mut until: Option<u64>) {
+    let (renew, renewals) = mpsc::channel();
+    thread::spawn(move || {
+        io::stdin().lines().map_while(|it| it.ok()?.parse().ok()).try_for_each(|it| renew.send(it))
+    });
+    let left = |until: Option<u64>| {
+        until.map_or(Duration::MAX, |it| Duration::from_millis(it.saturating_sub(clock())))
+    };
+    while let Ok(later) = renewals.recv_timeout(left(until)) {
+        until = Some(later);
+    }
 }
 
 /// It reads on once the daemon has gone, since a broken pipe would end the program before it could

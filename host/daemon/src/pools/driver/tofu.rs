@@ -11,6 +11,7 @@ use super::process::{Ran, Runner};
 use super::{Lock, Order};
 use crate::pools::config::{NAME, Tofu};
 use crate::pools::state::Run;
+use crate::term::Deadline;
 
 /// Some backends cut a lock's time to whole seconds.
 const CLOCK_SLACK_MS: u64 = 1000;
@@ -42,6 +43,7 @@ struct Change {
 
 pub(super) async fn run(
     pool: &str,
+    deadline: &Deadline,
     config: &Tofu,
     order: &Order,
     has_node: &(dyn Fn(&str) -> bool + Sync),
@@ -49,7 +51,7 @@ pub(super) async fn run(
 ) -> Result<()> {
     let mut env = config.env.clone();
     env.extend([("TF_IN_AUTOMATION".into(), "1".into()), ("TF_INPUT".into(), "0".into())]);
-    let runner = Runner { pool, directory: Some(&config.directory), env: &env };
+    let runner = Runner { pool, deadline, directory: Some(&config.directory), env: &env };
     let program = config.program.as_deref().unwrap_or("tofu");
     let mut tofu = Session { runner, program, interrupted: &order.interrupted, lock };
     tofu.runner.log(&[program, "init", "-no-color"]).await?.success().context("init")?;

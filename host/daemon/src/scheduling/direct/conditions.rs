@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use crate::Host;
 use crate::api::{self, Target};
 use crate::events::{Events, Note, Subject};
+use crate::term::Term;
 
 const WRITERS: usize = 8;
 const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(100);
@@ -35,11 +36,12 @@ pub(super) struct Condition {
 }
 
 impl Conditions {
-    pub fn start(host: Arc<Host>, client: Client, events: Option<Events>) -> Arc<Self> {
+    pub fn start(host: Arc<Host>, term: &Term, events: Option<Events>) -> Arc<Self> {
         let (backlog, added) = Default::default();
-        let conditions = Arc::new(Self { host, client, events, backlog, added });
+        let conditions =
+            Arc::new(Self { host, client: term.client.clone(), events, backlog, added });
         for _ in 0..WRITERS {
-            tokio::spawn(conditions.clone().work());
+            term.spawn(conditions.clone().work());
         }
         conditions
     }

@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
-use kube::Client;
 use quarterdeck_cluster::Pod;
 use tokio::sync::{Semaphore, mpsc};
-use tokio_util::sync::CancellationToken;
 
 use super::conditions::{Condition, Conditions, note};
 use super::{Action, Backoff, Scheduler};
 use crate::config;
 use crate::events::Events;
 use crate::scheduling::{Binder, Scheduling};
+use crate::term::Term;
 
 /// Decisions that may wait for a free connection.
 const DECIDED_AHEAD: usize = 16;
@@ -24,22 +23,21 @@ struct Writes {
     events: Option<Events>,
 }
 
-/// Schedules until `shutdown`, and then finishes the bindings that are under way.
+/// Schedules until the term ends, and then finishes the bindings that are under way.
 pub async fn run(
     scheduling: Arc<Scheduling>,
     config: config::Scheduler,
-    client: Client,
+    term: Term,
     events: Events,
-    shutdown: CancellationToken,
 ) {
     let (host, backoff) = (scheduling.host.clone(), Arc::<Backoff>::default());
     let (sender, mut actions) = mpsc::channel(DECIDED_AHEAD);
     let scheduler = Scheduler::new(scheduling.clone(), config.name, sender, backoff.clone());
-    tokio::spawn(shutdown.run_until_cancelled_owned(scheduler.run()));
+    term.spawn(scheduler.run());
 
-    let binder = Binder::new(host.clone(), client.clone(), events.clone());
+    let binder = Binder::new(host.clone(), term.client.clone(), events.clone());
     let events = config.events.then_some(events);
-    let conditions = Conditions::start(host, client, events.clone());
+    let conditions = Conditions::start(host, &term, events.clone());
     let writes = Arc::new(Writes { scheduling, binder, conditions, backoff, events });
     let connections = Arc::new(Semaphore::new(config.bind_concurrency.into()));
     while let Some(action) = actions.recv().await {

@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use quarterdeck_cluster::{Key, Pod, Snapshot, lacks_room};
 use serde_json::value::{RawValue, to_raw_value};
+use tokio_util::task::TaskTracker;
 
 pub(crate) use self::routes::routes;
 pub(crate) use self::waker::Waker;
@@ -35,6 +36,7 @@ pub(crate) struct Extender {
     /// `None` when serving saved objects, and a bind only reserves.
     cluster: Option<Cluster>,
     scored: Mutex<Option<Scored>>,
+    bindings: TaskTracker,
 }
 
 pub(crate) struct Cluster {
@@ -53,7 +55,18 @@ struct Scored {
 
 impl Extender {
     pub fn new(scheduling: Arc<Scheduling>, cluster: Option<Cluster>) -> Arc<Self> {
-        Arc::new(Self { scheduling, cluster, scored: Mutex::default() })
+        Arc::new(Self {
+            scheduling,
+            cluster,
+            scored: Mutex::default(),
+            bindings: TaskTracker::new(),
+        })
+    }
+
+    /// Waits for the bindings that are under way.
+    pub async fn finish(&self) {
+        self.bindings.close();
+        self.bindings.wait().await;
     }
 
     async fn filter(&self, offer: wire::Offer<'_>) -> Result<wire::Filtered> {

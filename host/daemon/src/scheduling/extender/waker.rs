@@ -8,13 +8,15 @@ use std::time::{Duration, Instant};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
-use quarterdeck_cluster::{Fit, Key};
+use quarterdeck_cluster::{Fit, Key, Snapshot};
+use quarterdeck_runtime::Interface;
 use serde_json::json;
 use tokio::sync::mpsc;
 
 use super::{BUDGET, Case, Scheduling};
 use crate::api::{self, Target};
 use crate::scheduling::retries::{self, Causes, Moment, Retries};
+use crate::term::Term;
 
 const ANNOTATION: &str = "quarterdeck.dev/wake";
 
@@ -34,9 +36,10 @@ type Offered = Option<Arc<Vec<u32>>>;
 pub(crate) struct Waker(mpsc::UnboundedSender<(Key, Moment, Causes, Offered)>);
 
 impl Waker {
-    pub fn start(scheduling: Arc<Scheduling>, client: Client) -> Self {
+    pub fn start(scheduling: Arc<Scheduling>, term: &Term) -> Self {
         let (sender, refusals) = mpsc::unbounded_channel();
-        tokio::spawn(run(scheduling, client, refusals));
+        term.spawn(wake_inherited(scheduling.clone(), term.client.clone()));
+        term.spawn(run(scheduling, term.client.clone(), refusals));
         Self(sender)
     }
 
@@ -54,6 +57,27 @@ impl Waker {
                 let _ = sender.send((key, moment, causes, offered));
             }
         });
+    }
+}
+
+/// What an earlier process refused is not known here, so those pods are made to come again.
+async fn wake_inherited(scheduling: Arc<Scheduling>, client: Client) {
+    let host = &scheduling.host;
+    host.model.wait_for(Snapshot::is_synced).await;
+    let node = {
+        let snapshot = host.model.snapshot();
+        let may_be_refused = snapshot.waiting().iter().next().is_some()
+            && !host.plugins().deciding(Interface::Scheduling).is_empty();
+        snapshot
+            .nodes()
+            .iter()
+            .next()
+            .filter(|_| may_be_refused)
+            .map(|(_, row, _)| row.name.clone())
+    };
+    if let Some(node) = node {
+        // Where nothing calls the extender, the daemon has no leave to do this.
+        let _ = touch(&client, &node).await;
     }
 }
 
@@ -124,9 +148,13 @@ fn fitting(case: &Case, offered: &Offered) -> Vec<u32> {
     }
 }
 
-async fn wake(client: &Client, node: &str) -> bool {
+async fn touch(client: &Client, node: &str) -> kube::Result<()> {
     let patch = json!({"metadata": {"annotations": {ANNOTATION: Timestamp::now().to_string()}}});
-    let patched = Target::node(node).patch(client, &patch).await;
+    Target::node(node).patch(client, &patch).await
+}
+
+async fn wake(client: &Client, node: &str) -> bool {
+    let patched = touch(client, node).await;
     if let Err(error) = &patched {
         tracing::warn!(node, error = api::cause(error), "cannot wake kube-scheduler");
     }

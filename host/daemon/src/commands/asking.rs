@@ -1,0 +1,106 @@
+//! Finds the daemons that `status` and `explain` are about, and puts a question to each.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use axum::http::{Request, header};
+use http_body_util::{BodyExt, Empty, Limited};
+use hyper::body::Bytes;
+use hyper_util::rt::TokioIo;
+use kube::Client;
+use quarterdeck_formats::text::one_line;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tokio::task::JoinSet;
+
+use crate::api;
+use crate::replicas::questions::{Group, PATIENCE, Question};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY: usize = 64 << 20;
+const USUAL_NAMESPACE: &str = "quarterdeck";
+const USE_ADMIN: &str = "for a daemon without `replicas`, give --admin 127.0.0.1:8080";
+
+#[derive(clap::Args)]
+pub struct Daemons {
+    /// The cluster whose replicas to ask. The default is as for kubectl.
+    #[arg(long, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// Where they run. The default is anywhere or, without leave to look, `quarterdeck`.
+    #[arg(long, value_name = "NAME")]
+    daemon_namespace: Option<String>,
+    /// Ask one daemon on its admin port instead.
+    #[arg(long, value_name = "ADDR", conflicts_with_all = ["kubeconfig", "daemon_namespace"])]
+    admin: Option<String>,
+}
+
+impl Daemons {
+    /// The name of each daemon, with its answer or why it gave none.
+    pub async fn ask<T: DeserializeOwned>(
+        &self,
+        question: &Question,
+    ) -> Result<Vec<(String, Result<T>)>> {
+        let parse = |json: &[u8]| serde_json::from_slice(json).context("reading its answer");
+        if let Some(address) = &self.admin {
+            let address = address.trim_start_matches("http://").trim_end_matches('/');
+            let fetched = tokio::time::timeout(TIMEOUT, fetch(address, question)).await;
+            let answer = fetched.context("no answer in time").flatten().and_then(|it| parse(&it));
+            let answer =
+                answer.with_context(|| format!("asking the daemon at {address} (see --admin)"))?;
+            return Ok(vec![(address.into(), Ok(answer))]);
+        }
+        let client = api::connect(self.kubeconfig.as_deref()).await.context(USE_ADMIN)?;
+        let groups = api::answered_within(TIMEOUT, self.find(&client))
+            .await
+            .context("looking for replicas")?;
+        ensure!(!groups.is_empty(), "no replica is running in this cluster; {USE_ADMIN}");
+        let mut answers = Vec::new();
+        for group in groups {
+            for (replica, answer) in group.ask(&client, question).await? {
+                let answer = answer.with_context(|| {
+                    format!("no answer in {PATIENCE:?}: it hangs, or has just ended")
+                });
+                answers.push((
+                    one_line(&replica, 100).into(),
+                    answer.and_then(|it| parse(it.as_bytes())),
+                ));
+            }
+        }
+        Ok(answers)
+    }
+
+    async fn find(&self, client: &Client) -> kube::Result<Vec<Group>> {
+        let namespace = self.daemon_namespace.as_deref();
+        match Group::find(client, namespace).await {
+            Err(error) if namespace.is_none() && api::status_code(&error) == Some(403) => {
+                Group::find(client, Some(USUAL_NAMESPACE)).await
+            }
+            found => found,
+        }
+    }
+}
+
+async fn fetch(address: &str, question: &Question) -> Result<Bytes> {
+    let path = match question {
+        Question::Status => "/plugins".into(),
+        Question::Decisions(subject) => format!("/decisions/{}", subject.join("/")),
+    };
+    let stream = TokioIo::new(TcpStream::connect(address).await?);
+    let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
+    let _driver = JoinSet::from_iter([connection]);
+    let request = Request::get(path).header(header::HOST, address).body(Empty::<Bytes>::new())?;
+    let (head, body) = sender.send_request(request).await?.into_parts();
+    let body = Limited::new(body, MAX_REPLY)
+        .collect()
+        .await
+        .map_err(anyhow::Error::from_boxed)?
+        .to_bytes();
+    ensure!(
+        head.status.is_success(),
+        "{}: {}",
+        head.status,
+        one_line(String::from_utf8_lossy(&body).trim(), 200)
+    );
+    Ok(body)
+}

@@ -1,0 +1,131 @@
+//! `quarterdeck push`: publishes a plugin, and prints the `.yaml` that names it.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use oci_client::Reference;
+use oci_client::client::{Config as Blob, ImageLayer};
+use oci_client::manifest::{OCI_IMAGE_MEDIA_TYPE, OciImageManifest};
+use quarterdeck_formats::{config, file};
+use quarterdeck_runtime::{Artifact, Module, PluginConfig, Source};
+use serde_json::json;
+
+use super::pull::digest_of;
+use super::{CONFIG_TYPE, LAYER_TYPE, block_on, cause};
+use crate::config::Config;
+
+/// A registry answers only once it has the whole upload.
+const READ_TIMEOUT: Duration = Duration::from_secs(600);
+/// The config must have a time. A fixed one gives the same plugin the same digest.
+const CREATED: &str = "1970-01-01T00:00:00Z";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The plugin. What a `.yaml` beside it says is printed too.
+    #[arg(value_name = "FILE.wasm")]
+    file: PathBuf,
+    /// Where to put it. The tag is `latest` if there is none.
+    #[arg(value_name = "REGISTRY/REPOSITORY[:TAG]")]
+    name: String,
+    /// The daemon's configuration file, for its `registries`.
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+}
+
+pub fn run(Args { file, name, config }: Args) -> Result<()> {
+    let config = Config::read(config.as_deref())?;
+    let name = name.strip_prefix("oci://").unwrap_or(&name);
+    let (registry, repository, tag) =
+        Artifact::split_name(name).with_context(|| name.to_owned())?;
+    let read = || -> Result<_> {
+        let wasm = Module::as_component(&file::read(&file, Module::MAX_SIZE)?)?.into_owned();
+        Ok((Module::compile(&*config.sandbox()?, &wasm)?, wasm))
+    };
+    let (module, wasm) = read().with_context(|| file.display().to_string())?;
+    let settings = settings_beside(&file)?;
+
+    let (imports, exports) = module.imports_and_exports();
+    let description = json!({
+        "created": CREATED,
+        "architecture": "wasm",
+        "os": "wasip2",
+        "layerDigests": [module.digest()],
+        "component": {"imports": imports, "exports": exports},
+    });
+    let description = Blob::new(description.to_string(), CONFIG_TYPE.into(), None);
+    let title = (
+        "org.opencontainers.image.title".into(),
+        file.file_name().unwrap_or_default().to_string_lossy().into(),
+    );
+    let layer = [ImageLayer::new(wasm, LAYER_TYPE.into(), Some([title].into()))];
+    let mut manifest = OciImageManifest::build(&layer, &description, None);
+    manifest.media_type = Some(OCI_IMAGE_MEDIA_TYPE.into());
+    let manifest = serde_json::to_vec(&manifest)?;
+    let source = Source::Oci(Artifact {
+        registry: registry.into(),
+        repository: repository.into(),
+        digest: digest_of(&manifest),
+    });
+
+    let image =
+        Reference::with_tag(registry.into(), repository.into(), tag.unwrap_or("latest").into());
+    let upload = async {
+        let (client, credentials) = config.registries.client(registry, READ_TIMEOUT)?;
+        client.store_auth_if_needed(image.resolve_registry(), &credentials).await;
+        for blob in [&layer[0].data, &description.data] {
+            client.push_blob(&image, blob.clone(), &digest_of(blob)).await.map_err(cause)?;
+        }
+        client
+            .push_manifest_raw(&image, manifest, OCI_IMAGE_MEDIA_TYPE.parse()?)
+            .await
+            .map_err(cause)
+    };
+    block_on(upload).with_context(|| format!("pushing to {name}"))?;
+    Ok(io::stdout().write_all(with_source(&source, &settings).as_bytes())?)
+}
+
+fn settings_beside(wasm: &Path) -> Result<String> {
+    let Some(path) =
+        ["yaml", "yml"].map(|it| wasm.with_extension(it)).into_iter().find(|it| it.exists())
+    else {
+        return Ok(String::new());
+    };
+    let read = || {
+        let bytes = file::read(&path, config::MAX_SIZE)?;
+        ensure!(PluginConfig::parse(&bytes)?.source.is_none(), "it has a `source` already");
+        file::decode(&bytes)
+    };
+    read().with_context(|| path.display().to_string())
+}
+
+/// Keeps the author's comments and layout, unless a line cannot simply be put before them.
+fn with_source(source: &Source, settings: &str) -> String {
+    let expected = PluginConfig::parse(settings.as_bytes()).ok().map(|mut it| {
+        it.source = Some(source.clone());
+        it
+    });
+    let joined = format!("source: {source}\n{settings}");
+    if PluginConfig::parse(joined.as_bytes()).ok() == expected {
+        return joined;
+    }
+    let mut keys = config::parse::<serde_json::Map<_, _>>(settings.as_bytes()).unwrap_or_default();
+    keys.insert("source".into(), source.to_string().into());
+    format!("{:#}\n", json!(keys))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_source_is_added_to_a_file_in_any_style() {
+        let source = Source::try_from(format!("a.io/b@sha256:{}", "0".repeat(64))).unwrap();
+        for settings in ["# Why.\norder: 3", "---\norder: 3\n", "{order: 3}", "  order: 3\r\n"] {
+            let config = PluginConfig::parse(with_source(&source, settings).as_bytes()).unwrap();
+            assert_eq!((config.source.as_ref(), config.order), (Some(&source), 3), "{settings}");
+        }
+        assert!(with_source(&source, "# Why.\norder: 3").contains("# Why."));
+    }
+}

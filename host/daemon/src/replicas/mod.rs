@@ -1,0 +1,135 @@
+//! Several daemons that serve one cluster.
+//!
+//! Each keeps a Lease that describes it (`members`). One holds the leader's Lease (`election`), and
+//! the others `forward` to it. All of them answer the `questions` of `status` and `explain`.
+
+mod election;
+mod forward;
+pub mod members;
+pub mod questions;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use axum::http::HeaderMap;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::{Api, Client};
+use quarterdeck_formats::config::duration;
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+use tokio::sync::watch;
+
+pub use self::forward::{Forwarder, PEER_HEADER};
+use self::members::Member;
+use crate::{Host, api};
+
+/// For one request about a Lease, so that a lost one leaves time for another.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Default, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct Config {
+    pub enabled: bool,
+    #[serde(deserialize_with = "duration")]
+    lease_duration: Option<Duration>,
+}
+
+impl Config {
+    const SHORTEST_LEASE: Duration = Duration::from_secs(15);
+
+    pub fn validate(&self) -> Result<()> {
+        let valid = (Self::SHORTEST_LEASE..=Duration::from_secs(300)).contains(&self.lease());
+        ensure!(valid, "`leaseDuration` must be from 15s to 5m");
+        Ok(())
+    }
+
+    /// In whole seconds, as a Lease has it.
+    fn lease(&self) -> Duration {
+        Duration::from_secs(self.lease_duration.unwrap_or(Self::SHORTEST_LEASE).as_secs())
+    }
+}
+
+pub struct Replicas {
+    /// New for every process, since an earlier one in the same pod may have left drivers running.
+    pub id: String,
+    host: Arc<Host>,
+    client: Client,
+    /// What the replicas have in common: it names their objects.
+    group: String,
+    lease: Duration,
+    /// Where the others reach this one's HTTPS port.
+    address: SocketAddr,
+    /// Shows the leader that a request comes from this replica. Only its hash is published.
+    token: String,
+    /// The other live replicas. `None` until they have been read once.
+    pub peers: watch::Sender<Option<Vec<Member>>>,
+    /// The holder of the leader's Lease, when last read.
+    leader: watch::Sender<Option<String>>,
+}
+
+impl Replicas {
+    pub fn new(
+        host: Arc<Host>,
+        client: Client,
+        config: &crate::config::Config,
+        address: SocketAddr,
+    ) -> Result<Arc<Self>> {
+        let machine =
+            crate::host_name().to_lowercase().replace(|it: char| !it.is_ascii_alphanumeric(), "-");
+        let machine = format!("{:.50}", machine.trim_start_matches('-'));
+        Ok(Arc::new(Self {
+            id: format!("{machine}-{:.6}", random_hex()?).trim_start_matches('-').into(),
+            host,
+            client,
+            group: config.webhooks.name.clone(),
+            lease: config.replicas.lease(),
+            address,
+            token: random_hex()?,
+            peers: Default::default(),
+            leader: Default::default(),
+        }))
+    }
+
+    /// Why this replica should take no traffic and not lead, if so.
+    pub fn handicap(&self) -> Option<String> {
+        let peers = self.peers.borrow();
+        let Some(peers) = &*peers else { return Some("the other replicas' Leases".into()) };
+        let broken = members::broken(&self.host.plugins());
+        peers.iter().find_map(|peer| {
+            let plugin = peer.does_better_than(&broken)?;
+            Some(format!(
+                "the plugin {plugin}, which did not load here and which {} serves",
+                peer.id
+            ))
+        })
+    }
+
+    /// Whether another live replica sent a request.
+    pub fn sent(&self, headers: &HeaderMap) -> bool {
+        let Some(token) = headers.get(PEER_HEADER) else { return false };
+        let hash = hash(token.as_bytes());
+        self.peers.borrow().iter().flatten().any(|peer| peer.token_hash == hash)
+    }
+
+    fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.client.clone(), &self.host.namespace)
+    }
+}
+
+async fn promptly<T>(request: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    api::answered_within(PATIENCE, request).await
+}
+
+fn hash(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+fn random_hex() -> Result<String> {
+    let mut bytes = [0; 32];
+    #[expect(deprecated, reason = "as in the server, which uses the same provider")]
+    let random = rustls::crypto::ring::default_provider().secure_random;
+    random.fill(&mut bytes).map_err(|_| anyhow!("the system gives no random numbers"))?;
+    Ok(hash(&bytes))
+}

@@ -1,0 +1,33 @@
+//! Finds the module that a `.yaml`'s `source` names.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use quarterdeck_formats::file;
+use quarterdeck_runtime::{Fetch, Module, Source};
+
+use crate::oci::Puller;
+
+pub struct Sources(pub Puller);
+
+impl Fetch for Sources {
+    fn fetch(&self, source: &Source) -> Result<Vec<u8>> {
+        match source {
+            Source::Oci(artifact) => self.0.pull(artifact),
+            Source::Stock(name) => {
+                let path =
+                    stock_dir().context("finding this program")?.join(format!("{name}.wasm"));
+                file::read(&path, Module::MAX_SIZE).with_context(|| {
+                    format!("{} (QUARTERDECK_STOCK_DIR sets the folder)", path.display())
+                })
+            }
+        }
+    }
+}
+
+/// The archive and the image have `bin/quarterdeck` and `plugins/NAME.wasm`.
+fn stock_dir() -> Option<PathBuf> {
+    let beside_bin = || Some(env::current_exe().ok()?.parent()?.with_file_name("plugins"));
+    env::var_os("QUARTERDECK_STOCK_DIR").map(PathBuf::from).or_else(beside_bin)
+}
