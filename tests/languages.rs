@@ -6,7 +6,9 @@ use std::fs;
 
 use anyhow::{Context, Result};
 use quarterdeck_testbed::workbench::{LANGUAGES, Workbench, conformance_cases};
+use quarterdeck_testbed::{ControlPlane, Pair, Registry, eventually, objects};
 use quarterdeck_tools::workspace;
+use serde_json::json;
 
 /// A language's usual linter and type checker, over a project that has been built, and its SDK.
 fn lint(language: &str) -> &'static str {
@@ -103,5 +105,45 @@ fn go_start_up_code_that_cannot_finish_says_why() -> Result<()> {
         let error = bench.run("quarterdeck build stuck").unwrap_err().to_string();
         assert!(error.contains(why), "{error}");
     }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_go_plugin_goes_from_new_through_a_registry_to_enforcing_on_both_replicas() -> Result<()>
+{
+    let (bench, registry) = (Workbench::new()?, Registry::start().await?);
+    let (logins, address) = (registry.files.path().display(), registry.address);
+    let yaml = bench.run(&format!(
+        "quarterdeck new team-label --lang go >&2; cd team-label; quarterdeck build >&2
+         DOCKER_CONFIG={logins} quarterdeck push team-label.wasm {address}/policies/team-label:v1"
+    ))?;
+    let cluster = ControlPlane::start().await?;
+    let config = json!({"registries": {"credentialsFile": registry.log_in(Registry::PASSWORD)?}});
+    // The code that `push` compiled, which an unoptimised daemon takes long to make.
+    let compiled = bench.files.path().join("compiled");
+    let pair = Pair::start(&cluster, &config, |it| Ok(it.cache_dir(&compiled))).await?;
+
+    for daemon in &pair.daemons {
+        daemon.plugins.configure("team-label", &yaml.replace("mode: monitor", "mode: enforce"))?;
+    }
+    pair.until_registered("team-label").await?;
+    let pod = objects::pod("web");
+    for daemon in &pair.daemons {
+        assert_eq!(
+            daemon.post("/validate", &objects::pod_review(&pod)).await?["response"]["allowed"],
+            false
+        );
+    }
+    let refusal =
+        eventually("the pod is denied", async || cluster.admin.dry_run(&pod).await.err()).await;
+    assert!(refusal.message.contains("team-label: pods need the label"), "{refusal}");
+    Ok(())
+}
+
+#[test]
+fn the_binary_alone_builds_every_stock_plugin() -> Result<()> {
+    let checked = Workbench::new()?.run("quarterdeck stock stock >&2; quarterdeck check stock")?;
+    let names = Vec::from_iter(checked.lines().filter_map(|line| line.strip_suffix(": ok")));
+    assert_eq!(names, quarterdeck_tools::guests::stock()?);
     Ok(())
 }

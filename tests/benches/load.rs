@@ -119,7 +119,11 @@ impl Webhook {
     }
 
     /// Uses the connection in `kept`, or opens one, and puts it back unless it broke.
-    async fn ask(&self, kept: &mut Option<Connection>, review: &Review) -> Result<Option<String>> {
+    pub async fn ask(
+        &self,
+        kept: &mut Option<Connection>,
+        review: &Review,
+    ) -> Result<Option<String>> {
         let exchange = async {
             let mut connection = match kept.take() {
                 Some(connection) => connection,

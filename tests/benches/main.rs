@@ -2,6 +2,7 @@
 
 mod admission;
 mod capacity;
+mod faults;
 mod languages;
 mod load;
 mod pools;
@@ -46,6 +47,8 @@ enum Benchmark {
     Victims(victims::Options),
     /// The same policy in five languages, and replaying a log
     Languages(languages::Options),
+    /// All features on two replicas while things break, and then ten times the load
+    Faults(faults::Options),
 }
 
 // One thread, so that the load leaves the other cores to what is being measured.
@@ -60,6 +63,7 @@ async fn main() -> Result<()> {
         Some(Benchmark::Pools(options)) => pools::run(&options).await?,
         Some(Benchmark::Topology(options)) => topology::run(&options).await?,
         Some(Benchmark::Languages(options)) => languages::run(&options)?,
+        Some(Benchmark::Faults(options)) => faults::run(&options).await?,
         None => return Ok(Arguments::command().print_help()?),
     };
     if cfg!(debug_assertions) {

@@ -20,7 +20,7 @@ fn demo() -> Result<Command> {
 }
 
 fn assert_admitted_then_denied(log: &str) {
-    let (before, after) = log.split_once("Dropping pod-security.wasm").expect(log);
+    let (before, after) = log.split_once("dropping in pod-security.wasm").expect(log);
     assert!(before.contains("admitted"), "{log}");
     assert!(after.contains("denied: ") && after.contains(r#""app" is privileged"#), "{log}");
 }
@@ -51,11 +51,18 @@ impl Kept {
 }
 
 #[tokio::test]
-async fn a_kept_demo_denies_the_pod_on_a_real_cluster_until_ctrl_c() -> Result<()> {
+async fn a_kept_demo_shows_all_five_decisions_on_a_real_cluster_until_ctrl_c() -> Result<()> {
     let mut kept = Kept::start().await?;
     let log = kept.process.log();
     assert_admitted_then_denied(&log);
-    assert!(!log.contains(FALLBACK), "{log}");
+    let after =
+        |label| log.lines().find_map(|line| line.trim().strip_prefix(label)).expect(&log).trim();
+    assert_eq!(after("idle:"), after("removed:"));
+    for shown in
+        ["2 on left, 2 on right", "4 on ", "on the new node demo-", "given back", "database"]
+    {
+        assert!(log.contains(shown), "{shown} is not in {log}");
+    }
 
     let suggestion =
         log.lines().find(|line| line.contains("kubectl")).context("no kubectl line")?;

@@ -13,6 +13,7 @@ mod pod_defaults;
 mod pod_security;
 mod pools;
 mod probe;
+mod production;
 mod rollout;
 mod scale_down;
 mod scheduling;

@@ -45,7 +45,7 @@ async fn free_room_follows_the_cluster_across_a_restart_of_the_api_server() -> R
             pod_on("b", "early"),
         ])
         .await?;
-    let model = Model::watching(cluster.daemon_user.client())?;
+    let model = Model::watching(cluster.operator.client())?;
     let until_free_cpus = async |expected: &[(&str, i64)]| {
         eventually("the model agrees", async || {
             let snapshot = model.snapshot();

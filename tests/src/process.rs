@@ -84,6 +84,11 @@ impl Process {
         Ok(())
     }
 
+    /// Whether it has not ended.
+    pub fn is_running(&mut self) -> bool {
+        matches!(self.child.try_wait(), Ok(None))
+    }
+
     /// Waits for the program to exit.
     pub async fn exit_status(&mut self) -> Result<ExitStatus> {
         try_eventually(&format!("{} exits", self.name), async || self.child.try_wait()).await

@@ -1,6 +1,7 @@
 //! The project's task runner. Each task sets up what it needs.
 
 mod dist;
+mod fuzz;
 
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode};
@@ -11,11 +12,13 @@ use quarterdeck_tools::{guests, programs, run, workspace};
 const USAGE: &str = "\
 Usage: cargo xtask TASK
 
-  demo [--keep]      Drop a plugin into a real local cluster; --keep leaves it running
+  demo [--keep]      Show all five decisions on a local cluster; --keep leaves it running
   test [ARGS]        Run every test, passing ARGS to `cargo test`
-  lint               Check formatting and run Clippy, on the host and on the plugins
+  lint               Check formatting, the chart and the workflow, and run Clippy on all code
   dist               Build the daemon, the stock plugins and an archive in target/dist
-  bench NAME [ARGS]  Run a benchmark; `bench --help` lists them";
+  bench NAME [ARGS]  Run a benchmark; `bench --help` lists them
+  fuzz SECONDS [PARSER...]
+                     Fuzz quantities, frames, metrics, lists and log, for that long each";
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();
@@ -34,6 +37,9 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["lint"] => lint(),
         ["dist"] => dist::build(),
         ["bench", args @ ..] if !args.is_empty() => bench(args),
+        ["fuzz", seconds, parsers @ ..] if parsers.iter().all(|it| fuzz::PARSERS.contains(it)) => {
+            fuzz::fuzz(seconds, parsers)
+        }
         [] | ["help" | "--help" | "-h"] => {
             println!("{USAGE}");
             Ok(())
@@ -61,6 +67,12 @@ fn test(args: &[&str]) -> Result<()> {
 fn lint() -> Result<()> {
     const DENY_WARNINGS: [&str; 3] = ["--", "--deny", "warnings"];
     run(workspace::cargo().args(["fmt", "--all", "--check"]))?;
+    run(Command::new(programs::actionlint()?)
+        .current_dir(workspace::root())
+        .arg(".github/workflows/release.yaml"))?;
+    run(Command::new(programs::helm()?)
+        .args(["lint", "--strict", "--quiet"])
+        .arg(workspace::root().join("deploy/chart")))?;
     run(workspace::cargo().args(["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS))?;
     run(guests::cargo("clippy", &guests::all()?)?.args(DENY_WARNINGS))
 }

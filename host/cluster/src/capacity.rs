@@ -196,7 +196,8 @@ mod tests {
     }
 
     /// Reports of this version must stay readable.
-    const VERSION_1: &str = r#"{"version":1,"written":7,"resources":["cpu","memory","pods"],"classes":[{"size":[4000,8,10],"rooms":[[2,[4000,8,10]]]},{"labels":{"gpu":"a"},"taints":[{"key":"gpu","value":"","effect":"NoSchedule"}],"size":[3000,8,9],"rooms":[[1,[0,8,8]]]}]}"#;
+    const VERSION_1: &str =
+        include_str!("../../../tests/fixtures/stored/capacity-report-1.json").trim_ascii();
 
     #[test]
     fn it_merges_equal_nodes_and_shows_only_what_is_listed_and_usable() {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use tokio::sync::watch;
 
 use crate::admission::{Admission, audit};
@@ -70,8 +71,8 @@ impl Duties {
         term.ending.cancelled().await;
         let extender = self.extender.send_replace(None);
         let last_bindings = async {
-            futures::future::OptionFuture::from(scheduler).await;
-            futures::future::OptionFuture::from(extender.as_deref().map(Extender::finish)).await;
+            OptionFuture::from(scheduler).await;
+            OptionFuture::from(extender.as_deref().map(Extender::finish)).await;
         };
         let _ = tokio::join!(
             tokio::time::timeout(BIND_DRAIN, last_bindings),

@@ -15,6 +15,7 @@ mod config;
 mod decisions;
 mod events;
 mod facts;
+pub mod fuzz;
 mod host;
 mod leader;
 mod metrics;
@@ -27,6 +28,8 @@ pub mod scheduling;
 mod server;
 mod sources;
 mod status;
+#[cfg(test)]
+mod surface;
 mod term;
 
 use complaints::Complaints;

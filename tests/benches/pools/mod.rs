@@ -41,7 +41,6 @@ pub async fn run(options: &Options) -> Result<Report> {
     month::measure(&mut rng, &mut report)?;
 
     let mut cluster = ControlPlane::start().await?;
-    cluster.admin.create(&objects::namespace("quarterdeck")).await?;
     cluster.start_scheduler("default-scheduler", &json!({})).await?;
     cluster.start_kubelets().await?;
     let cloud = Cloud::start(&cluster.admin, &json!({"cpu": 16, "memory": "64Gi"}))?;

@@ -26,7 +26,7 @@ async fn start_denying_everything(cluster: &ControlPlane, identity: &User) -> Re
 async fn a_cluster_restarts_behind_a_wildcard_that_fails_closed() -> Result<()> {
     let mut cluster = ControlPlane::start().await?;
     cluster.admin.create(&objects::namespace("policy")).await?;
-    let mut daemon = start_denying_everything(&cluster, &cluster.daemon_user).await?;
+    let mut daemon = start_denying_everything(&cluster, &cluster.operator).await?;
 
     daemon.kill();
     cluster.restart_api_server().await?;

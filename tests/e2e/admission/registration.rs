@@ -23,18 +23,11 @@ async fn until_entries(cluster: &ControlPlane, kind: &str, expected: &[&str]) ->
             let [name, policy] = ["name", "failurePolicy"].map(|key| entry[key].as_str().unwrap());
             format!("{} {policy}", name.split('.').next().unwrap())
         });
-        let entries: Vec<_> = entries.collect();
+        let entries: Vec<_> = entries.filter(|it| it != "reach Ignore").collect();
         ensure!(entries == expected, "they are {entries:?}");
         Ok(object)
     })
     .await
-}
-
-async fn until_in_step(daemon: &Daemon, plugin: &str) {
-    eventually("it is registered", async || {
-        anyhow::Ok(daemon.plugin_status(plugin).await?["registered"] == true)
-    })
-    .await;
 }
 
 #[tokio::test]
@@ -78,7 +71,7 @@ async fn entries_follow_the_plugins_and_only_those_that_fail_closed_register_fai
         anyhow::Ok(refusal(&daemon, "/validate").await? == "open: never")
     })
     .await;
-    until_in_step(&daemon, "open").await;
+    daemon.until_registered("open").await?;
     assert_eq!(cluster.admin.get(&before).await?, before);
     Ok(())
 }
@@ -87,7 +80,11 @@ async fn entries_follow_the_plugins_and_only_those_that_fail_closed_register_fai
 async fn configurations_are_made_only_when_asked_and_stay_deleted() -> Result<()> {
     let cluster = ControlPlane::start().await?;
     let exists = async |kind| cluster.admin.get(&configuration(kind)).await.is_ok();
-    let mut daemon = Daemon::on(&cluster).plugin_dir(probes([("a", "")])?).start().await?;
+    let mut daemon = Daemon::on(&cluster)
+        .kubeconfig(cluster.operator.kubeconfig())
+        .plugin_dir(probes([("a", "")])?)
+        .start()
+        .await?;
     assert!(!exists(VALIDATING).await && !exists(MUTATING).await);
 
     daemon.args.push("--create-webhooks".into());
@@ -104,7 +101,7 @@ async fn configurations_are_made_only_when_asked_and_stay_deleted() -> Result<()
     cluster.admin.delete(&configuration(VALIDATING)).await?;
     probe::install(&daemon.plugins, "b", "settings: {mutates: true}")?;
     until_entries(&cluster, MUTATING, &["b Fail"]).await;
-    until_in_step(&daemon, "b").await;
+    daemon.until_registered("b").await?;
     assert!(!exists(VALIDATING).await);
     Ok(())
 }
@@ -160,7 +157,7 @@ async fn a_plugin_that_is_broken_at_start_up_fails_only_its_last_registered_matc
     };
     switch("closed").await?;
     daemon.wait_for_plugin("closed", "off").await?;
-    until_in_step(&daemon, "good").await;
+    daemon.until_registered("good").await?;
     eventually("pods are admitted", async || admin.dry_run(&objects::pod("web")).await).await;
     switch("").await?;
     until_refused(broken, async || admin.dry_run(&objects::pod("web")).await).await;
@@ -184,7 +181,7 @@ async fn swapping_and_renaming_a_plugin_fails_no_request_and_opens_no_gap() -> R
             let path = |name: &str| daemon.plugins.path().join(format!("{name}.wasm"));
             let next = format!("renamed-{round}");
             fs::rename(path(&name), path(&next))?;
-            until_in_step(&daemon, &next).await;
+            daemon.until_registered(&next).await?;
             name = next;
         }
         anyhow::Ok(())

@@ -7,7 +7,8 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 use quarterdeck_testbed::{
-    ControlPlane, Daemon, PluginDir, Process, RealNode, Scratch, daemon_binary, eventually, objects,
+    ControlPlane, Daemon, PluginDir, Process, RealNode, Scratch, chart, daemon_binary, eventually,
+    objects,
 };
 use quarterdeck_tools::workspace;
 use serde_json::json;
@@ -50,6 +51,9 @@ async fn containers_are_pinned_across_a_plugin_swap_a_kill_and_a_restart_of_the_
     cluster.admin.kubectl(&["apply", "-f", kind.to_str().unwrap()]).await?;
     let (node, sysfs, plugins) = (RealNode::start().await?, two_small_nodes()?, PluginDir::new()?);
     plugins.install_with(PLUGIN, REFUSING)?;
+    chart::authorise(&cluster.admin, &json!({"node": {"enabled": true}}), &["ServiceAccount"])
+        .await?;
+    let account = cluster.service_account("quarterdeck-node").await?;
     let start = || {
         let mut command = Command::new(daemon_binary()?);
         command.args([
@@ -63,11 +67,7 @@ async fn containers_are_pinned_across_a_plugin_swap_a_kill_and_a_restart_of_the_
             "--admin-listen",
             "127.0.0.1:0",
         ]);
-        command
-            .arg("--plugins")
-            .arg(plugins.path())
-            .arg("--kubeconfig")
-            .arg(cluster.daemon_user.kubeconfig());
+        command.arg("--plugins").arg(plugins.path()).arg("--kubeconfig").arg(account.kubeconfig());
         command
             .arg("--nri-socket")
             .arg(node.nri_socket())

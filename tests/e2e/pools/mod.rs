@@ -28,7 +28,6 @@ fn job(name: &str) -> Value {
 
 async fn control_plane(controllers: &[&str]) -> Result<ControlPlane> {
     let mut cluster = ControlPlane::start().await?;
-    cluster.admin.create(&objects::namespace("quarterdeck")).await?;
     cluster.start_scheduler(KUBE, &json!({})).await?;
     cluster.start_kubelets().await?;
     if !controllers.is_empty() {

@@ -14,7 +14,8 @@ use crate::http::Certificate;
 use crate::{Scratch, User};
 
 pub(super) const ADMIN: &str = "admin";
-pub(super) const DAEMON: &str = "quarterdeck";
+pub(super) const DAEMON: &str = "system:serviceaccount:quarterdeck:quarterdeck";
+pub(super) const OPERATOR: &str = "operator";
 pub(super) const UNPRIVILEGED: &str = "unprivileged";
 pub(super) const SCHEDULER: &str = "system:kube-scheduler";
 pub(super) const CONTROLLER_MANAGER: &str = "system:kube-controller-manager";
@@ -33,9 +34,14 @@ impl Credentials {
     pub(super) fn generate() -> Result<Self> {
         let dir = Scratch::new()?;
         let secret = random_text()?;
-        let tokens = [ADMIN, DAEMON, UNPRIVILEGED, SCHEDULER, CONTROLLER_MANAGER, KUBELETS];
+        let tokens =
+            [ADMIN, DAEMON, OPERATOR, UNPRIVILEGED, SCHEDULER, CONTROLLER_MANAGER, KUBELETS];
         let tokens = tokens.map(|user| {
-            let group = if user == UNPRIVILEGED { "developers" } else { "system:masters" };
+            let group = match user {
+                UNPRIVILEGED => "developers",
+                DAEMON => "system:serviceaccounts",
+                _ => "system:masters",
+            };
             format!("{secret}-{user},{user},{user},{group}\n")
         });
         let key = rcgen::KeyPair::generate()?;
@@ -56,6 +62,10 @@ impl Credentials {
     }
 
     pub(super) async fn user(&self, name: &str, server: SocketAddr) -> Result<User> {
+        self.bearer(name, &format!("{}-{name}", self.secret), server).await
+    }
+
+    pub(super) async fn bearer(&self, name: &str, token: &str, server: SocketAddr) -> Result<User> {
         let cluster = json!({
             "server": format!("https://{server}"),
             "certificate-authority-data": BASE64_STANDARD.encode(&self.certificate.pem),
@@ -64,7 +74,7 @@ impl Credentials {
             "apiVersion": "v1",
             "kind": "Config",
             "clusters": [{"name": "testbed", "cluster": cluster}],
-            "users": [{"name": name, "user": {"token": format!("{}-{name}", self.secret)}}],
+            "users": [{"name": name, "user": {"token": token}}],
             "contexts": [{"name": "testbed", "context": {"cluster": "testbed", "user": name}}],
             "current-context": "testbed",
         });

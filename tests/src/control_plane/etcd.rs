@@ -13,6 +13,7 @@ use crate::{Process, Scratch, free_address};
 pub(super) struct Etcd {
     pub(super) process: Process,
     pub(super) address: SocketAddr,
+    command: Command,
     _data: Scratch,
 }
 
@@ -32,9 +33,13 @@ impl Etcd {
         ]);
         // A lone member still waits for an election before it serves.
         command.args(["--heartbeat-interval=20", "--election-timeout=200"]);
-        let mut process = Process::spawn("etcd", &mut command)?;
-        process.wait_for_log("ready to serve client requests").await?;
-        Ok(Self { process, address, _data: data })
+        Ok(Self { process: launch(&mut command).await?, address, command, _data: data })
+    }
+
+    pub(super) async fn restart(&mut self) -> Result<()> {
+        self.process.kill();
+        self.process = launch(&mut self.command).await?;
+        Ok(())
     }
 
     pub(super) async fn compact(&self) -> Result<()> {
@@ -45,4 +50,10 @@ impl Etcd {
         etcd.post("/v3/kv/compaction", &request).await?.json().context("compacting etcd")?;
         Ok(())
     }
+}
+
+async fn launch(command: &mut Command) -> Result<Process> {
+    let mut process = Process::spawn("etcd", command)?;
+    process.wait_for_log("ready to serve client requests").await?;
+    Ok(process)
 }

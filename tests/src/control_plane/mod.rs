@@ -18,7 +18,7 @@ use self::credentials::Credentials;
 use self::etcd::Etcd;
 use self::turn::Turn;
 use crate::objects::merged;
-use crate::{Process, Scratch, User, kubelets, retry_taken_ports};
+use crate::{Process, Scratch, User, chart, kubelets, retry_taken_ports};
 
 /// Requests a second, and in a burst, for each component: more than the API server can take.
 const RATE_LIMIT: u32 = 10_000;
@@ -27,8 +27,10 @@ const RATE_LIMIT: u32 = 10_000;
 pub struct ControlPlane {
     /// May do anything.
     pub admin: User,
-    /// May do anything, and is for the daemon alone, which never reviews its own requests.
+    /// The chart's ServiceAccount. It may do what the chart grants, once a daemon has been started.
     pub daemon_user: User,
+    /// May do anything, for a daemon that runs outside the cluster.
+    pub operator: User,
     /// May do nothing until it is [granted](Self::grant) something.
     pub unprivileged: User,
     // Fields are dropped in this order: clients, servers, files.
@@ -59,6 +61,7 @@ impl ControlPlane {
         Ok(Self {
             admin: api_server.admin.clone(),
             daemon_user: credentials.user(credentials::DAEMON, api_server.address).await?,
+            operator: credentials.user(credentials::OPERATOR, api_server.address).await?,
             unprivileged: credentials.user(credentials::UNPRIVILEGED, api_server.address).await?,
             kubelets: JoinSet::new(),
             schedulers: BTreeMap::new(),
@@ -160,6 +163,18 @@ impl ControlPlane {
     /// Starts the API server again on the same port, killing it first if it still runs.
     pub async fn restart_api_server(&mut self) -> Result<()> {
         self.api_server.restart().await.context("restarting the API server")
+    }
+
+    /// Kills etcd, and starts it again with its data.
+    pub async fn restart_etcd(&mut self) -> Result<()> {
+        self.etcd.restart().await.context("restarting etcd")
+    }
+
+    /// One of the chart's ServiceAccounts, with a token that the API server has issued.
+    pub async fn service_account(&self, name: &str) -> Result<User> {
+        let token =
+            self.admin.kubectl(&["create", "token", name, "--namespace", chart::RELEASE]).await?;
+        self.credentials.bearer(name, &token, self.api_server.address).await
     }
 
     /// Makes etcd forget its history. Watches from before expire once the API server's own cache

@@ -4,17 +4,21 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use quarterdeck_formats::config;
 use quarterdeck_tools::workspace;
 use serde_json::{Value, json};
 
 use super::{Daemon, Launcher};
-use crate::{ControlPlane, PluginDir, Scratch, free_address, retry_taken_ports};
+use crate::objects::merged;
+use crate::{ControlPlane, PluginDir, Scratch, User, chart, free_address, retry_taken_ports};
 
 /// The settings of a [`Daemon`] that has not started yet.
 #[must_use]
 #[derive(Default)]
 pub struct DaemonBuilder {
     kubeconfig: Option<PathBuf>,
+    /// Who installs the chart's roles, and the values beyond those that follow from the files.
+    chart: Option<(User, Value)>,
     objects: Vec<Value>,
     config: Option<String>,
     args: Vec<OsString>,
@@ -22,12 +26,15 @@ pub struct DaemonBuilder {
     stock: Vec<(String, Option<String>)>,
     plugins: Option<PluginDir>,
     cold_cache: bool,
+    cache_dir: Option<PathBuf>,
 }
 
 impl Daemon {
-    /// A daemon for this cluster, which connects as its `daemon_user`.
+    /// A daemon for this cluster, with only the rights that the chart grants for its files.
     pub fn on(cluster: &ControlPlane) -> DaemonBuilder {
-        DaemonBuilder::default().kubeconfig(cluster.daemon_user.kubeconfig())
+        let values = json!({"extender": {"enabled": true}, "scaleDown": {"enabled": true}});
+        let builder = DaemonBuilder::default().kubeconfig(cluster.daemon_user.kubeconfig());
+        DaemonBuilder { chart: Some((cluster.admin.clone(), values)), ..builder }
     }
 
     /// A daemon with no cluster, which is given these objects through `--objects`.
@@ -56,7 +63,18 @@ impl DaemonBuilder {
 
     /// Connects as another user than [`ControlPlane::daemon_user`].
     pub fn kubeconfig(self, path: &Path) -> Self {
-        Self { kubeconfig: Some(path.to_owned()), ..self }
+        Self { kubeconfig: Some(path.to_owned()), chart: None, ..self }
+    }
+
+    /// Merges more into the chart's values, such as `rbac.extraRules`.
+    pub fn values(mut self, more: &Value) -> Self {
+        self.chart.iter_mut().for_each(|(_, values)| json_patch::merge(values, more));
+        self
+    }
+
+    /// Keeps compiled code here.
+    pub fn cache_dir(self, directory: &Path) -> Self {
+        Self { cache_dir: Some(directory.into()), ..self }
     }
 
     /// Passes `--config` with a file of this YAML.
@@ -104,10 +122,11 @@ impl DaemonBuilder {
             }
         }
         let files = Scratch::new()?;
-        let cache_dir = match self.cold_cache {
+        let cache_dir = self.cache_dir.take().unwrap_or_else(|| match self.cold_cache {
             true => files.path().join("compiled"),
             false => workspace::target_dir().join("tmp/compiled"),
-        };
+        });
+        self.authorise(&plugins).await?;
         let inputs = self.inputs(&plugins, &files)?;
         let (launcher, process) = retry_taken_ports(async || {
             let launcher = Launcher {
@@ -123,6 +142,34 @@ impl DaemonBuilder {
         .await?;
         let args = self.args;
         Ok(Daemon { process, earlier_logs: String::new(), launcher, args, plugins, _files: files })
+    }
+
+    async fn authorise(&self, plugins: &PluginDir) -> Result<()> {
+        let Some((admin, values)) = &self.chart else { return Ok(()) };
+        let config: Value = config::parse(self.config.as_deref().unwrap_or("{}").as_bytes())?;
+        let mut derived = json!({"config": {"scheduler": {"enabled": true}}, "plugins": {}});
+        for key in ["scheduler", "audit", "pools", "capacity"]
+            .into_iter()
+            .filter(|key| !config[key].is_null())
+        {
+            json_patch::merge(&mut derived["config"][key], &config[key]);
+        }
+        for (at, file) in plugins.path().read_dir()?.enumerate() {
+            let yaml = config::parse::<Value>(&std::fs::read(file?.path()).unwrap_or_default())
+                .unwrap_or_default();
+            derived["plugins"][at.to_string()] =
+                json!({"grants": yaml["grants"].as_array().unwrap_or(&Vec::new())});
+        }
+        let mut kinds = Vec::new();
+        if config["webhooks"]["create"] == true
+            || self.args.iter().any(|it| it == "--create-webhooks")
+        {
+            kinds.extend(["ValidatingWebhookConfiguration", "MutatingWebhookConfiguration"]);
+        }
+        if config["replicas"]["enabled"] == true {
+            kinds.extend(["Secret", "ConfigMap"]);
+        }
+        chart::authorise(admin, &merged(derived, values), &kinds).await
     }
 
     fn inputs(&self, plugins: &PluginDir, files: &Scratch) -> Result<Vec<(&'static str, PathBuf)>> {

@@ -6,6 +6,7 @@ use std::ffi::OsString;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use builder::DaemonBuilder;
@@ -135,6 +136,30 @@ impl Daemon {
             Ok(plugin)
         })
         .await
+    }
+
+    /// Waits until a plugin's webhook entry is as it should be.
+    pub async fn until_registered(&self, name: &str) -> Result<()> {
+        try_eventually(&format!("{name} is registered"), async || {
+            ensure!(
+                self.plugin_status(name).await?["registered"] == true,
+                "{}",
+                self.status().await?
+            );
+            Ok(())
+        })
+        .await
+    }
+
+    /// Whether it answers within a second, and says that it leads.
+    pub async fn leads(&self) -> bool {
+        let status = tokio::time::timeout(Duration::from_secs(1), self.status()).await;
+        matches!(status, Ok(Ok(it)) if it["isLeader"] == true)
+    }
+
+    /// Whether its process has not ended.
+    pub fn is_running(&mut self) -> bool {
+        self.process.is_running()
     }
 
     /// The text of `/metrics`.

@@ -48,24 +48,65 @@ pub fn kubelet() -> Result<PathBuf> {
 
 /// A folder with containerd, its tools, runc and a static busybox. It takes Debian's `apt-get`.
 pub fn container_runtime() -> Result<PathBuf> {
-    let programs = ["containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox"];
-    install::once(&install::cache_dir()?.join("containerd-1.7"), &programs, |prefix| {
+    // NRI needs containerd 1.7, which is in trixie and runs on bookworm too.
+    let packages = ["containerd/trixie", "runc/bookworm", "busybox-static/bookworm"];
+    from_debian(
+        "containerd-1.7",
+        &packages,
+        &["containerd", "containerd-shim-runc-v2", "ctr", "runc", "busybox"],
+    )
+}
+
+/// The path of the CNCF's Distribution, an OCI registry. It takes Debian's `apt-get`.
+pub fn registry() -> Result<PathBuf> {
+    Ok(from_debian("distribution-2.8", &["docker-registry/bookworm"], &["docker-registry"])?
+        .join("docker-registry"))
+}
+
+fn from_debian(folder: &str, packages: &[&str], programs: &[&str]) -> Result<PathBuf> {
+    install::once(&install::cache_dir()?.join(folder), programs, |prefix| {
         let mut script = Command::new("sh");
-        script
-            .args(["-c", include_str!("container_runtime.sh"), "container_runtime.sh"])
-            .arg(prefix);
+        script.args(["-c", include_str!("from_debian.sh"), "from_debian.sh"]).arg(prefix);
+        script.args([packages.join(" "), programs.join(" ")]);
         Ok(script)
     })
 }
 
 /// The path of OpenTofu.
 pub fn tofu() -> Result<PathBuf> {
-    if let Some(tofu) = on_path("tofu") {
-        return Ok(tofu);
+    single("tofu", "opentofu", TOFU_VERSION)
+}
+
+/// The path of Helm.
+pub fn helm() -> Result<PathBuf> {
+    single("helm", "kubernetes-helm", "4.2.0")
+}
+
+/// The path of Prometheus.
+pub fn prometheus() -> Result<PathBuf> {
+    single("prometheus", "prometheus", "2.34.0")
+}
+
+/// The path of ORAS, an OCI client.
+pub fn oras() -> Result<PathBuf> {
+    single("oras", "oras", "1.2.3")
+}
+
+/// The path of actionlint.
+pub fn actionlint() -> Result<PathBuf> {
+    single("actionlint", "actionlint", "1.7.12")
+}
+
+fn single(program: &str, package: &str, version: &str) -> Result<PathBuf> {
+    if let Some(path) = on_path(program) {
+        return Ok(path);
     }
-    let (folder, package) =
-        (format!("opentofu-{TOFU_VERSION}"), format!("opentofu={TOFU_VERSION}"));
-    Ok(install::from_conda_forge(&folder, &[&package], &["tofu"], "put tofu on PATH")?.join("tofu"))
+    let (folder, pinned, by_hand) = (
+        format!("{package}-{version}"),
+        format!("{package}={version}"),
+        format!("put {program} on PATH"),
+    );
+    Ok(install::from_conda_forge(&folder, &[&pinned], &[program], &by_hand)?.join(program))
 }
 
 /// The path of the OPA server at [`OPA_VERSION`], which is built from its Go module on first use.

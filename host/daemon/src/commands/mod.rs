@@ -35,7 +35,7 @@ use crate::pools::supervisor;
 /// Exit status: 0 for success, 1 when something was refused, held or not as expected, 2 for an error.
 #[derive(Parser)]
 #[command(name = "quarterdeck", version)]
-enum Command {
+pub(crate) enum Command {
     /// Run the cluster daemon.
     Run(run::Args),
     /// Run the node daemon, which pins containers to CPUs and NUMA nodes.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use futures::future::OptionFuture;
 use kube::Client;
 use quarterdeck_cluster::Model;
 use quarterdeck_runtime::Registry;
@@ -119,10 +120,9 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         Some(client) => {
             let registrar =
                 Registrar::new(client.clone(), &admin, registry, &config.webhooks, address)?;
-            let duties =
-                prepare(client.clone(), &admin, registrar, config.clone(), scheduling).await;
+            let duties = prepare(client, &admin, registrar, config.clone(), scheduling).await;
             let parts = (Some(duties.scale_down.clone()), duties.extender.subscribe());
-            work.spawn(take_on(duties, client, admin.clone()));
+            work.spawn(take_on(duties, admin.clone()));
             parts
         }
         None => (None, watch::channel(Some(Extender::new(scheduling, None))).1),
@@ -172,7 +172,9 @@ async fn prepare(
     // Nothing is decided before it is known which plugins are switched off.
     *admin.step.lock() = Some(admin::WEBHOOKS);
     shutdown.run_until_cancelled(registrar.catch_up()).await;
-    let (term, extender): (watch::Sender<_>, _) = Default::default();
+    // A daemon that is alone writes the entries before it turns ready.
+    let endless = admin.replicas.is_none().then(|| Term::until_shutdown(client.clone(), shutdown));
+    let (term, extender) = (watch::Sender::new(endless), watch::Sender::default());
     tokio::spawn(shutdown.clone().run_until_cancelled_owned(registrar.run(term.subscribe())));
 
     let events = Events::start(host.clone(), client.clone());
@@ -192,9 +194,10 @@ async fn prepare(
 }
 
 /// Returns after the shutdown, once all that the duties began has ended.
-async fn take_on(duties: Duties, client: Client, admin: Arc<Admin>) {
+async fn take_on(duties: Duties, admin: Arc<Admin>) {
     let Some(replicas) = admin.replicas.clone() else {
-        return duties.perform(Term::until_shutdown(client, &admin.shutdown)).await;
+        let endless = duties.term.borrow().clone();
+        return OptionFuture::from(endless.map(|term| duties.perform(term))).await.unwrap_or(());
     };
     tokio::spawn(replicas.clone().answer_questions(admin.clone()));
     let campaign = replicas.clone().campaign(duties, admin.shutdown.clone());

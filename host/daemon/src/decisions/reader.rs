@@ -18,8 +18,8 @@ const GZIP: &[u8] = b"\x1f\x8b";
 
 /// Gives each record with the number of its line. A damaged line is an error in the record's
 /// place; an error in the place of both ends the reading.
-pub struct Reader {
-    file: BufReader<File>,
+pub struct Reader<R> {
+    file: R,
     number: u64,
     is_log: bool,
     shared: HashMap<String, Value>,
@@ -30,10 +30,15 @@ pub(super) fn check_header(path: &Path) -> Result<()> {
     Reader::open(path)?.read().map(drop)
 }
 
-impl Reader {
+impl Reader<BufReader<File>> {
     pub fn open(path: &Path) -> Result<Self> {
-        let file = BufReader::new(File::open(path)?);
-        Ok(Self { file, number: 0, is_log: false, shared: HashMap::new() })
+        Ok(Self::new(BufReader::new(File::open(path)?)))
+    }
+}
+
+impl<R: BufRead> Reader<R> {
+    pub fn new(file: R) -> Self {
+        Self { file, number: 0, is_log: false, shared: HashMap::new() }
     }
 
     fn read(&mut self) -> Result<Option<(u64, Result<Record>)>> {
@@ -80,7 +85,7 @@ impl Reader {
     }
 }
 
-impl Iterator for Reader {
+impl<R: BufRead> Iterator for Reader<R> {
     type Item = Result<(u64, Result<Record>)>;
 
     fn next(&mut self) -> Option<Self::Item> {

@@ -6,7 +6,7 @@
 pub(crate) mod cpus;
 mod devices;
 mod ledger;
-mod nri;
+pub(crate) mod nri;
 pub(crate) mod offline;
 mod pinning;
 mod publish;

@@ -36,14 +36,11 @@ pub async fn run(
         let wanted =
             ledgers.borrow_and_update().as_ref().map(|ledger| object(&node, scope, ledger));
         if let Some(wanted) = wanted.filter(|it| Some(it) != written.as_ref()) {
-            let applied =
-                timeout(api::TIMEOUT, objects.patch(&node, &params, &Patch::Apply(&wanted))).await;
-            if let Err(error) = applied
-                .map_err(|late| late.to_string())
-                .and_then(|it| it.map_err(|it| api::cause(&it)))
+            if let Err(error) =
+                api::answered(objects.patch(&node, &params, &Patch::Apply(&wanted))).await
             {
                 tracing::warn!(
-                    error,
+                    %error,
                     "cannot publish the NodeResourceTopology (is its CRD installed?)"
                 );
                 sleep(PAUSE_AFTER_ERROR).await;

@@ -197,7 +197,8 @@ mod tests {
     use super::*;
 
     /// State of this version must stay readable.
-    const VERSION_1: &str = r#"{"version":1,"machines":{"a-1":{"node":"n","phase":"leaving","since":5,"ordered":true,"made":true,"idleSince":null,"claim":"u"}},"runs":{"inARow":1,"retryAt":9},"joins":{"inARow":0,"retryAt":0},"openRuns":[{"host":"h","since":3,"alive":4}],"observed":{"template":{"cpu":2},"room":{"cpu":1},"until":8}}"#;
+    const VERSION_1: &str =
+        include_str!("../../../../tests/fixtures/stored/pool-state-1.json").trim_ascii();
 
     #[test]
     fn stored_state_reads_whole_and_a_later_version_is_refused() {

@@ -1,6 +1,7 @@
 //! Each replica keeps a Lease that says how it is and what it wants registered, and reads the others'.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -110,7 +111,7 @@ impl Replicas {
                 address: self.address.to_string(),
                 token_hash: hash(self.token.as_bytes()),
                 trust: admin.certificate.bundle.borrow().clone(),
-                wishes: self.handicap().is_none().then(|| Wishes::of(&set)),
+                wishes: self.outdone().is_none().then(|| Wishes::of(&set)),
                 is_ready: admin.waiting_for().is_none(),
                 loaded: names(&set, true),
                 broken: broken(&set),
@@ -121,6 +122,9 @@ impl Replicas {
                     tracing::warn!(error, "cannot write this replica's Lease; trying again");
                 }
                 last = written.ok().map(|()| (member, Instant::now()));
+                if last.is_some() && !self.has_joined.swap(true, Ordering::Relaxed) {
+                    continue;
+                }
             }
             tokio::select! {
                 Ok(()) = plugins.changed() => {}
@@ -135,6 +139,7 @@ impl Replicas {
             "apiVersion": "coordination.k8s.io/v1",
             "kind": "Lease",
             "metadata": {
+                "name": self.lease_name(),
                 "labels": {LABEL: self.group},
                 "annotations": {ANNOTATION: serde_json::to_string(member)?},
             },
@@ -192,6 +197,15 @@ impl Replicas {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_an_earlier_release_says_of_itself_reads_whole() {
+        let stored = include_str!("../../../../tests/fixtures/stored/replica-1.json").trim();
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<Member>(stored).unwrap()).unwrap(),
+            stored
+        );
+    }
 
     #[test]
     fn a_replica_stands_back_only_for_a_ready_one_that_lacks_nothing_more() {

@@ -10,6 +10,7 @@ pub mod questions;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
@@ -63,6 +64,8 @@ pub struct Replicas {
     address: SocketAddr,
     /// Shows the leader that a request comes from this replica. Only its hash is published.
     token: String,
+    /// Whether its own Lease has been written. Until then nobody knows its wishes or its address.
+    has_joined: AtomicBool,
     /// The other live replicas. `None` until they have been read once.
     pub peers: watch::Sender<Option<Vec<Member>>>,
     /// The holder of the leader's Lease, when last read.
@@ -87,6 +90,7 @@ impl Replicas {
             lease: config.replicas.lease(),
             address,
             token: random_hex()?,
+            has_joined: false.into(),
             peers: Default::default(),
             leader: Default::default(),
         }))
@@ -94,10 +98,13 @@ impl Replicas {
 
     /// Why this replica should take no traffic and not lead, if so.
     pub fn handicap(&self) -> Option<String> {
-        let peers = self.peers.borrow();
-        let Some(peers) = &*peers else { return Some("the other replicas' Leases".into()) };
+        let is_known = self.has_joined.load(Ordering::Relaxed) && self.peers.borrow().is_some();
+        if is_known { self.outdone() } else { Some("the replicas' Leases".into()) }
+    }
+
+    fn outdone(&self) -> Option<String> {
         let broken = members::broken(&self.host.plugins());
-        peers.iter().find_map(|peer| {
+        self.peers.borrow().iter().flatten().find_map(|peer| {
             let plugin = peer.does_better_than(&broken)?;
             Some(format!(
                 "the plugin {plugin}, which did not load here and which {} serves",

@@ -4,6 +4,7 @@
 //! gives up on a request that is refused, so the host goes on asking the plugins, and when they let
 //! go it touches the ReplicaSet, which makes the controller try again.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -54,17 +55,20 @@ pub(super) struct Hold {
 impl Hold {
     /// The hold on a workload, unless its size has changed since or it has been forgotten.
     pub fn on(workload: &Workload) -> Option<Self> {
-        let labels = workload.set.labels();
+        let hold = Self::read(workload.set.labels())?;
+        let is_forgotten = [hold.asked, hold.ended]
+            .into_iter()
+            .flatten()
+            .any(|at| now().abs_diff(at) > MEMORY.as_millis() as u64);
+        (hold.from == workload.replicas() && !is_forgotten).then_some(hold)
+    }
+
+    fn read(labels: &BTreeMap<String, String>) -> Option<Self> {
         labels.get(LABEL).filter(|version| *version == VERSION)?;
         let [since, until, from, to, generation, asked, ended] =
             FIELDS.map(|field| labels.get(&format!("{LABEL}-{field}"))?.parse::<u64>().ok());
         let (from, to) = (from?.try_into().ok()?, to?.try_into().ok()?);
-        let is_forgotten = [asked, ended]
-            .into_iter()
-            .flatten()
-            .any(|at| now().abs_diff(at) > MEMORY.as_millis() as u64);
-        let hold = Self { since: since?, until: until?, from, to, generation, asked, ended };
-        (from == workload.replicas() && !is_forgotten).then_some(hold)
+        Some(Self { since: since?, until: until?, from, to, generation, asked, ended })
     }
 
     /// With no hold, each is null, which removes it.
@@ -194,5 +198,18 @@ impl ScaleDown {
             metadata["resourceVersion"] = version.into();
         }
         Target::replica_set(&workload.key).patch(&self.client, &json!({"metadata": metadata})).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_hold_reads_whole() {
+        let stored =
+            serde_json::from_str(include_str!("../../../../tests/fixtures/stored/hold-1.json"))
+                .unwrap();
+        assert_eq!(Hold::labels(Hold::read(&stored)), json!(stored));
     }
 }

@@ -210,6 +210,13 @@ mod tests {
     }
 
     #[test]
+    fn a_stored_mark_can_still_be_undone() {
+        let stored = include_str!("../../../../tests/fixtures/stored/mark-1.json");
+        let undone = Goal::OwnIfStale.change(&replica(&json!({DELETION_COST: "-3", MARK: stored})));
+        assert_eq!(undone, Some(json!({DELETION_COST: "7", MARK: null})));
+    }
+
+    #[test]
     fn a_cost_that_someone_set_over_the_mark_stays() {
         let mut marked = Goal::Below(0).change(&replica(&json!({}))).unwrap();
         marked[DELETION_COST] = "3".into();

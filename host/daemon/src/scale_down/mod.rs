@@ -11,7 +11,7 @@ pub(crate) mod offline;
 mod panel;
 mod preemption;
 mod probe;
-mod reading;
+pub(crate) mod reading;
 pub(crate) mod webhook;
 mod workload;
 

@@ -18,7 +18,7 @@ struct KnativeStat {
     average_concurrent_requests: f64,
 }
 
-pub(super) struct Reading<'a> {
+pub(crate) struct Reading<'a> {
     format: &'a Format,
     pod: &'a str,
     size: usize,

@@ -222,6 +222,17 @@ mod tests {
         assert_eq!(settled.bundle(), Bundle::read(&second.certificate));
     }
 
+    #[test]
+    fn a_stored_authority_reads_whole_and_signs_under_the_name_that_it_was_given() {
+        let stored = include_str!("../../../../tests/fixtures/stored/authority-1.json").trim();
+        assert_eq!(serde_json::to_string(&parse(stored.as_bytes()).unwrap()).unwrap(), stored);
+        let name = parameters(5).unwrap().distinguished_name;
+        assert_eq!(
+            Vec::from_iter(name.iter()),
+            [(&DnType::CommonName, &"Quarterdeck CA 5".into())]
+        );
+    }
+
     #[tokio::test]
     async fn a_certificate_is_kept_until_half_of_its_life_is_over() {
         let mut mint = Mint::private(["localhost".into()].into());

@@ -12,7 +12,11 @@ use serde_json::{Value, json};
 struct Settings {
     mutates: bool,
     log: Option<String>,
+    /// Turns of a loop, to take some time.
+    work: u64,
     spin: bool,
+    /// Spins only for the object of this name.
+    spin_for: Option<String>,
     panic: Option<String>,
     error: Option<String>,
     /// Denies with the whole request as the reason.
@@ -41,7 +45,7 @@ fn subscribe(settings: &Settings) -> Subscription {
 }
 
 fn review(request: &Request, settings: &Settings) -> Result<Decision> {
-    misbehave(settings)?;
+    misbehave(request, settings)?;
     let verdict = if settings.echo {
         Verdict::Deny(echo(request).to_string())
     } else if let Some(read) = &settings.read {
@@ -54,11 +58,13 @@ fn review(request: &Request, settings: &Settings) -> Result<Decision> {
     Ok(Decision { verdict, warnings: settings.warn.clone() })
 }
 
-fn misbehave(settings: &Settings) -> Result<()> {
+fn misbehave(request: &Request, settings: &Settings) -> Result<()> {
     if let Some(line) = &settings.log {
         host::log(Level::Info, line);
     }
-    while std::hint::black_box(settings.spin) {}
+    (0..settings.work).for_each(|turn| _ = std::hint::black_box(turn));
+    let spins = settings.spin || (settings.spin_for.is_some() && settings.spin_for == request.name);
+    while std::hint::black_box(spins) {}
     if let Some(message) = &settings.panic {
         panic!("{message}");
     }

@@ -13,7 +13,7 @@ pub const RESPONSE: u8 = 2;
 const HEADER: usize = 10;
 const MAX_MESSAGE: usize = 4 << 20;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Frame {
     pub channel: u32,
     pub call: u32,

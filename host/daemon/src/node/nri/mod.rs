@@ -1,6 +1,6 @@
 //! The Node Resource Interface of containerd and CRI-O.
 
-mod frames;
+pub(crate) mod frames;
 mod messages;
 
 use std::convert::Infallible;

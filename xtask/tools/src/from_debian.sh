@@ -1,12 +1,12 @@
 #!/bin/sh
-# Unpacks containerd, runc and a static busybox from Debian into PREFIX/bin, installing nothing.
-# Usage: container_runtime.sh PREFIX
+# Unpacks programs from Debian's packages into PREFIX/bin, installing nothing.
+# Usage: from_debian.sh PREFIX "PACKAGE/SUITE..." "PROGRAM..."
 set -eu
 prefix=$1
 mkdir -p "$prefix/bin" "$prefix/work/lists/partial" "$prefix/work/cache/archives/partial"
 cd "$prefix/work"
 
-# The machine's own mirror. NRI needs containerd 1.7, which is in trixie and runs on bookworm too.
+# The machine's own mirror.
 mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' | grep -v security | head -n 1)
 echo "deb $mirror trixie main" >sources.list
 echo "deb $mirror bookworm main" >>sources.list
@@ -15,11 +15,11 @@ apt() {
         -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache" -o APT::Sandbox::User=root "$@"
 }
 apt update
-apt download containerd/trixie runc/bookworm busybox-static/bookworm
+apt download $2
 for package in *.deb; do
     dpkg-deb -x "$package" files
 done
-for program in containerd containerd-shim-runc-v2 ctr runc busybox; do
+for program in $3; do
     cp "$(find files -type f -name "$program" -path '*bin/*' | head -n 1)" "$prefix/bin/"
 done
 cd "$prefix" && rm -r work

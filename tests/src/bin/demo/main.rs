@@ -1,12 +1,16 @@
-//! `cargo xtask demo`: drop a `.wasm` file into a directory, and a real cluster obeys it.
+//! `cargo xtask demo`: drop `.wasm` files into a directory, and a real cluster obeys them.
+
+mod tour;
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use quarterdeck_testbed::{ControlPlane, Daemon, Scratch, objects, stock_plugin, try_eventually};
+use quarterdeck_testbed::{
+    Cloud, ControlPlane, Daemon, Scratch, daemon_binary, objects, stock_plugin, try_eventually,
+};
 use quarterdeck_tools::programs;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::signal::unix::{SignalKind, signal};
 
 const PLUGIN: &str = "pod-security";
@@ -34,22 +38,27 @@ async fn main() -> Result<()> {
 }
 
 async fn demo(keep: bool) -> Result<()> {
-    let stage = Stage::set().await?;
+    let mut stage = Stage::set().await?;
     let pod = objects::privileged_pod("intruder");
 
-    println!("\n3. Creating a privileged pod");
+    println!("\nAdmission: a privileged pod");
     ensure!(stage.denial(&pod).await?.is_none(), "the pod was denied with no plugin loaded");
     println!("   admitted: there is no policy yet");
-
-    println!("\n4. Dropping {PLUGIN}.wasm into the directory");
+    println!("   dropping in {PLUGIN}.wasm");
     let dropped = Instant::now();
     stage.daemon.plugins.install(PLUGIN)?;
     let denial = try_eventually("the pod is denied", async || stage.denial(&pod).await).await?;
     ensure!(denial.contains(&format!("{PLUGIN}: ")), "the pod was refused otherwise: {denial}");
     println!("   in force after {:.1?}, with no restart", dropped.elapsed());
+    println!("   denied: {denial}");
 
-    println!("\n5. Creating the same pod");
-    println!("   denied: {denial}\n");
+    if let Some((cluster, cloud)) = &mut stage.cluster {
+        tour::scheduling(cluster, &stage.daemon).await?;
+        tour::scale_down(cluster, &stage.daemon).await?;
+        tour::pool(cluster, &stage.daemon, cloud).await?;
+    }
+    tour::topology(&stage.daemon)?;
+    println!();
 
     if keep {
         let files = Scratch::new()?;
@@ -63,15 +72,23 @@ async fn demo(keep: bool) -> Result<()> {
 /// The daemon, and the cluster if one could be had.
 struct Stage {
     daemon: Daemon,
-    cluster: Option<ControlPlane>,
+    cluster: Option<(ControlPlane, Cloud)>,
 }
 
 impl Stage {
     async fn set() -> Result<Self> {
-        println!("1. Starting etcd and kube-apiserver on loopback");
-        let cluster = ControlPlane::start().await;
+        println!("Starting etcd and kube-apiserver on loopback, with stand-ins for kubelets");
+        let cluster = Self::start_cluster().await;
         let daemon = match &cluster {
-            Ok(cluster) => Daemon::on(cluster).create_webhooks(),
+            Ok((cluster, cloud)) => {
+                // Daemons on one machine take turns by the pool's name.
+                let pool = cloud.pool(&format!("demo-{}", std::process::id()), &json!({}));
+                let config = json!({"pools": [pool], "scaleDown": {"settleTime": "500ms"}});
+                Daemon::on(cluster)
+                    .kubeconfig(cluster.operator.kubeconfig())
+                    .config(&config.to_string())
+                    .create_webhooks()
+            }
             Err(error) => {
                 println!("   No control plane can be had here: {error:#}");
                 println!("   Falling back to `quarterdeck run --objects`: there is no cluster,");
@@ -79,13 +96,20 @@ impl Stage {
                 Daemon::offline(&[objects::namespace("default")])
             }
         };
-        println!("\n2. Starting quarterdeck on an empty plugin directory");
+        println!("Starting quarterdeck on an empty plugin directory");
         Ok(Self { daemon: daemon.start().await?, cluster: cluster.ok() })
+    }
+
+    async fn start_cluster() -> Result<(ControlPlane, Cloud)> {
+        let cluster = ControlPlane::start().await?;
+        cluster.admin.create(&objects::namespace("quarterdeck")).await?;
+        let cloud = Cloud::start(&cluster.admin, &json!({"cpu": 16, "memory": "64Gi"}))?;
+        Ok((cluster, cloud))
     }
 
     /// Tries to create the pod, and deletes it again if that worked.
     async fn denial(&self, pod: &Value) -> Result<Option<String>> {
-        let Some(cluster) = &self.cluster else {
+        let Some((cluster, _)) = &self.cluster else {
             let review = self.daemon.post("/validate", &objects::pod_review(pod)).await?;
             let allowed = review["response"]["allowed"].as_bool().context("no verdict came")?;
             let message = review["response"]["status"]["message"].as_str().unwrap_or_default();
@@ -100,7 +124,7 @@ impl Stage {
     async fn suggest_commands(&self, pod: &Value, files: &Scratch) -> Result<()> {
         let plugins = self.daemon.plugins.path().display();
         println!("Plugin directory: {plugins}");
-        let submit = if let Some(cluster) = &self.cluster {
+        let submit = if let Some((cluster, _)) = &self.cluster {
             let kubeconfig = cluster.admin.kubeconfig().display();
             println!("Kubeconfig: {kubeconfig}");
             format!(
@@ -120,7 +144,14 @@ impl Stage {
         println!("\nIn another terminal, try:");
         for (purpose, command) in [
             ("Submit the pod, now and after each change", submit),
-            ("See what is loaded", format!("curl http://{}/plugins", self.daemon.admin_address())),
+            (
+                "See how the plugins are",
+                format!(
+                    "{} status --admin {}",
+                    daemon_binary()?.display(),
+                    self.daemon.admin_address()
+                ),
+            ),
             ("Ask for more", configure("settings: {level: restricted}")),
             ("Only watch", configure("mode: monitor")),
             ("Take the policy away", format!("rm {plugins}/{PLUGIN}.*")),

@@ -1,0 +1,119 @@
+{{/* A rule to list and watch a kind. Takes its apiVersion and kind. The plural is a guess. */}}
+{{- define "quarterdeck.watching" -}}
+{{- $kind := lower .kind -}}
+{{- $plural := print $kind "s" -}}
+{{- if eq $kind "endpoints" }}{{ $plural = $kind }}
+{{- else if regexMatch "(s|x|ch|sh)$" $kind }}{{ $plural = print $kind "es" }}
+{{- else if regexMatch "[^aeiou]y$" $kind }}{{ $plural = print (trimSuffix "y" $kind) "ies" }}
+{{- end -}}
+{{- $group := ternary (dir .apiVersion) "" (contains "/" .apiVersion) -}}
+{apiGroups: [{{ quote $group }}], resources: [{{ quote $plural }}], verbs: [list, watch]}
+{{- end }}
+
+{{/* The daemon's rules, as lists by namespace. Those for the whole cluster are under `*`. */}}
+{{- define "quarterdeck.rules" -}}
+{{- $name := .Release.Name -}}
+{{- $config := .Values.config -}}
+{{- $capacity := $config.capacity | default dict -}}
+{{- $schedules := dig "scheduler" "enabled" true $config -}}
+{{- $extends := or .Values.extender.enabled .Values.kubeScheduler.enabled -}}
+{{- $audits := dig "audit" "enabled" false $config -}}
+- namespace: "*"
+  rules:
+    - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [list, watch]}
+    - apiGroups: [admissionregistration.k8s.io]
+      resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+      resourceNames: [{{ quote $name }}]
+      verbs: [get, list, watch, update]
+    {{- if or $schedules $extends }}
+    - {apiGroups: [""], resources: [pods], verbs: [get]}
+    - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
+    {{- end }}
+    {{- if $schedules }}
+    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+    {{- end }}
+    {{- if $extends }}
+    - {apiGroups: [""], resources: [nodes], verbs: [patch]}
+    {{- end }}
+    {{- if or $schedules $config.pools }}
+    - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+    {{- end }}
+    {{- if .Values.scaleDown.enabled }}
+    - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
+    - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
+    - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+    {{- end }}
+    {{- if $config.pools }}
+    - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
+    - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+    {{- end }}
+    {{- if or (and $schedules (dig "scheduler" "events" true $config)) .Values.scaleDown.enabled $config.pools $capacity.remotes }}
+    - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+    {{- end }}
+    {{- if $audits }}
+    - apiGroups: [wgpolicyk8s.io]
+      resources: [policyreports, clusterpolicyreports]
+      verbs: [list, watch, create, patch, delete]
+    {{- if not (hasKey $config.audit "kinds") }}
+    - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+    {{- end }}
+    {{- end }}
+    {{- range .Values.rbac.extraRules }}
+    - {{ toJson . }}
+    {{- end }}
+- namespace: {{ quote .Release.Namespace }}
+  rules:
+    - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, create, update, patch, delete]}
+    - {apiGroups: [""], resources: [configmaps], resourceNames: ["{{ $name }}-questions"], verbs: [list, watch, patch]}
+    {{- if not .Values.tls.secretName }}
+    - {apiGroups: [""], resources: [secrets], resourceNames: ["{{ $name }}-ca"], verbs: [get, update]}
+    {{- end }}
+    {{- if $config.pools }}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, patch]}
+    {{- end }}
+{{- range $capacity.publish }}
+- namespace: {{ quote .namespace }}
+  rules:
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .name | default "quarterdeck-capacity" | quote }}], verbs: [create, patch]}
+{{- end }}
+{{- range $capacity.remotes }}
+{{- if not .kubeconfig }}
+- namespace: {{ quote .namespace }}
+  rules:
+    - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .name | default "quarterdeck-capacity" | quote }}], verbs: [get, watch]}
+{{- end }}
+{{- end }}
+{{- $watched := ternary (dig "audit" "kinds" list $config) list $audits }}
+{{- range .Values.plugins }}{{ $watched = concat $watched (.grants | default list) }}{{ end }}
+{{- range $watched }}
+- namespace: {{ .namespace | default "*" | quote }}
+  rules: [{{ include "quarterdeck.watching" . }}]
+{{- end }}
+{{- end }}
+
+{{/* Gives an account a role. Takes the root, the account's component and suffix, the binding's
+suffix, a namespace or `*`, and either rules or the name of a ClusterRole. */}}
+{{- define "quarterdeck.grant" -}}
+{{- $scope := ternary "Cluster" "" (eq .namespace "*") -}}
+{{- $metadata := include "quarterdeck.metadata" (list .root .component .suffix) | fromYaml -}}
+{{- if not $scope }}{{ $_ := set $metadata "namespace" .namespace }}{{ end }}
+{{- if .rules }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $scope }}Role
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- toYaml .rules | nindent 2 }}
+{{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $scope }}RoleBinding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $scope }}Role, name: {{ .role | default $metadata.name | quote }}}
+subjects:
+  - {kind: ServiceAccount, namespace: {{ quote .root.Release.Namespace }}, name: {{ print .root.Release.Name .account | quote }}}
+{{- end }}

@@ -1,0 +1,90 @@
+{{- with .Values.node }}
+{{- if .enabled }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "quarterdeck.namespaced" (list $ "node" "-node") | nindent 2 }}
+automountServiceAccountToken: {{ .publishTopology }}
+{{- if .publishTopology }}
+{{- $rule := dict "apiGroups" (list "topology.node.k8s.io") "resources" (list "noderesourcetopologies") "verbs" (list "create" "patch") }}
+{{- include "quarterdeck.grant" (dict "root" $ "component" "node" "account" "-node" "suffix" "-node" "namespace" "*" "rules" (list $rule)) }}
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "quarterdeck.namespaced" (list $ "node" "-node-config") | nindent 2 }}
+data:
+  config.yaml: |
+    {{- include "quarterdeck.commonConfig" $ | nindent 4 }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "quarterdeck.namespaced" (list $ "node" "-node-plugins") | nindent 2 }}
+{{ include "quarterdeck.pluginFiles" .plugins }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "quarterdeck.namespaced" (list $ "node" "-node") | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "quarterdeck.selector" (list $ "node") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "quarterdeck.selector" (list $ "node") | nindent 8 }}
+      annotations:
+        quarterdeck.dev/config: {{ include "quarterdeck.commonConfig" $ | sha256sum | quote }}
+        prometheus.io/scrape: "true"
+        prometheus.io/port: {{ .adminPort | quote }}
+    spec:
+      serviceAccountName: {{ $.Release.Name }}-node
+      priorityClassName: {{ .priorityClassName | quote }}
+      nodeSelector: {{ toJson .nodeSelector }}
+      tolerations: {{ toJson .tolerations }}
+      securityContext:
+        runAsUser: 0
+        seccompProfile: {type: RuntimeDefault}
+      {{- include "quarterdeck.pullSecrets" $ | nindent 6 }}
+      containers:
+        - name: quarterdeck
+          {{- include "quarterdeck.image" $ | nindent 10 }}
+          args:
+            - node
+            - --plugins=/etc/quarterdeck/plugins
+            - --config=/etc/quarterdeck/config/config.yaml
+            - --sysfs=/host/sys
+            - --admin-listen=:{{ .adminPort }}
+            - --log-format=json
+            {{- range .args }}
+            - {{ quote . }}
+            {{- end }}
+          {{- if .publishTopology }}
+          env:
+            - name: NODE_NAME
+              valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+          {{- end }}
+          ports:
+            - {name: admin, containerPort: {{ .adminPort }}}
+          {{- include "quarterdeck.probes" $ | nindent 10 }}
+          resources: {{ toJson .resources }}
+          {{- include "quarterdeck.confined" $ | nindent 10 }}
+          volumeMounts:
+            {{- include "quarterdeck.mounts" $ | nindent 12 }}
+            - {name: run, mountPath: /run/quarterdeck}
+            - {name: sys, mountPath: /host/sys, readOnly: true}
+            - {name: nri, mountPath: /var/run/nri}
+            - {name: pod-resources, mountPath: /var/lib/kubelet/pod-resources}
+      volumes:
+        {{- include "quarterdeck.volumes" (list $ "-node" .pluginConfigMaps) | nindent 8 }}
+        - {name: run, emptyDir: {}}
+        - {name: sys, hostPath: {path: /sys}}
+        # Folders, since a socket is made anew when its server restarts.
+        - {name: nri, hostPath: {path: {{ quote .nriDir }}, type: DirectoryOrCreate}}
+        # Not the kubelet's whole folder, which holds every pod's Secrets.
+        - {name: pod-resources, hostPath: {path: {{ print .kubeletDir "/pod-resources" | quote }}}}
+{{- end }}
+{{- end }}

@@ -1,0 +1,21 @@
+# The chart makes these empty and the daemon fills them. So the daemon needs no leave to create
+# them, and they go with the release.
+{{- range list "Validating" "Mutating" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ . }}WebhookConfiguration
+metadata:
+  {{- include "quarterdeck.metadata" (list $ "daemon" "") | nindent 2 }}
+{{- end }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "quarterdeck.namespaced" (list . "daemon" "-questions") | nindent 2 }}
+{{- if not .Values.tls.secretName }}
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "quarterdeck.namespaced" (list . "daemon" "-ca") | nindent 2 }}
+{{- end }}

@@ -1,0 +1,60 @@
+//! Ten times the requests that a daemon can serve, sent on time whatever becomes of the earlier ones.
+
+use std::cell::RefCell;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use futures::StreamExt;
+use quarterdeck_testbed::figures::{Report, milliseconds, peak_megabytes, percentile};
+use quarterdeck_testbed::{Daemon, objects};
+use tokio::time::{interval, sleep};
+
+use crate::load::{Review, Webhook};
+
+/// Slow enough that this machine can also make ten times the load.
+const YAML: &str = "settings: {work: 20000000}";
+const DURATION: Duration = Duration::from_secs(30);
+
+pub async fn run(report: &mut Report) -> Result<()> {
+    let daemon = Daemon::offline(&[]).plugin_with("probe", YAML).start().await?;
+    let (webhook, review) = (
+        Webhook { endpoint: daemon.webhook().await?, path: "/validate" },
+        Review::of(&objects::typical_pod()),
+    );
+    let (calm, ()) = webhook.load(&review, 8, |_, _| Ok(()), sleep(Duration::from_secs(5))).await;
+    let before = daemon.resident_megabytes()?;
+
+    let (rate, started) = (calm.per_second() * 10.0, Instant::now());
+    let mut ticks = interval(Duration::from_secs_f64(1.0 / rate));
+    let due = futures::stream::poll_fn(|context| ticks.poll_tick(context).map(Some));
+    let (idle, [served, shed, lost]) =
+        (RefCell::new(Vec::new()), [(); 3].map(|()| RefCell::new(Vec::new())));
+    let send = async |due: tokio::time::Instant| {
+        let mut connection = idle.borrow_mut().pop();
+        let times = match webhook.ask(&mut connection, &review).await {
+            Ok(None) => &served,
+            Ok(Some(denial)) if denial.contains("too many calls") => &shed,
+            _ => &lost,
+        };
+        times.borrow_mut().push(milliseconds(due.elapsed()));
+        idle.borrow_mut().extend(connection);
+    };
+    due.take((rate * DURATION.as_secs_f64()) as usize).for_each_concurrent(None, send).await;
+    let ([served, shed, lost], elapsed) =
+        ([served, shed, lost].map(RefCell::into_inner), started.elapsed());
+    ensure!(webhook.denial(&review).await?.is_none(), "it did not recover");
+
+    report.add(
+        "capacity_per_s",
+        "Overload: requests a second that it can serve",
+        calm.per_second(),
+    );
+    report.add("overload_offered_per_s", "Offered", rate);
+    report.add("overload_served_per_s", "Served", served.len() as f64 / elapsed.as_secs_f64());
+    report.add("overload_served_p99_ms", "Their p99, ms", percentile(&served, 99.0));
+    report.add("overload_shed_p99_ms", "p99 of those that were shed, ms", percentile(&shed, 99.0));
+    report.add("overload_lost", "Timed out, or failed otherwise", lost.len() as f64);
+    report.add("overload_before_mb", "Resident memory before, MB", before);
+    report.add("overload_peak_mb", "At its peak, MB", peak_megabytes(daemon.id())?);
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! Installing it, running it as two replicas, watching it, and getting out of trouble.
+
+mod certificates;
+mod chart;
+mod leadership;
+mod monitoring;
+mod reloads;
+mod runbook;
+mod sources;
+
+use std::path::Path;
+
+use anyhow::Result;
+use quarterdeck_testbed::{ControlPlane, User, objects};
+use serde_json::Value;
+
+use crate::commands::{Ran, quarterdeck};
+
+fn validating() -> Value {
+    objects::reference(
+        "admissionregistration.k8s.io/v1",
+        "ValidatingWebhookConfiguration",
+        "",
+        "quarterdeck",
+    )
+}
+
+/// The entries of plugins, each as its first label and its failure policy.
+fn entries(configuration: &Value) -> Vec<String> {
+    let entries = configuration["webhooks"].as_array().into_iter().flatten().map(|entry| {
+        let [name, policy] = ["name", "failurePolicy"].map(|key| entry[key].as_str().unwrap());
+        format!("{} {policy}", name.split('.').next().unwrap())
+    });
+    entries.filter(|it| it != "reach Ignore").collect()
+}
+
+async fn current_entries(cluster: &ControlPlane) -> Result<Vec<String>> {
+    Ok(entries(&cluster.admin.get(&validating()).await?))
+}
+
+/// Runs a command that is given nothing but a kubeconfig. The stand-in Service goes on meanwhile.
+async fn as_user(user: &User, args: &'static [&'static str]) -> Result<Ran> {
+    let kubeconfig = format!("--kubeconfig={}", user.kubeconfig().display());
+    tokio::task::spawn_blocking(move || {
+        quarterdeck(Path::new("/"), &[args, &[&kubeconfig]].concat(), "")
+    })
+    .await?
+}
