@@ -169,7 +169,11 @@ async fn readiness_waits_for_the_first_sync_and_a_forbidden_grant_fails_only_its
 async fn tens_of_thousands_of_granted_objects_take_little_memory_and_fail_no_request() -> Result<()>
 {
     let cluster = ControlPlane::start().await?;
-    let daemon = Daemon::on(&cluster).plugin_dir(probes([("maps", "")])?).start().await?;
+    let daemon = Daemon::on(&cluster)
+        .may_watch("configmaps")
+        .plugin_dir(probes([("maps", "")])?)
+        .start()
+        .await?;
     let before = daemon.resident_megabytes()?;
     let config_map = |n: usize| {
         let object = objects::reference(

@@ -20,14 +20,17 @@ async fn the_leader_binds_for_both_and_hands_over_when_it_stops_or_dies() -> Res
     cluster.admin.create(&objects::node("a")).await?;
     let mut pair = Pair::start(&cluster, &json!({}), |it| Ok(it.plugin("pod-security"))).await?;
     cluster.start_scheduler(KUBE, &extender::of_daemon(&pair.daemons[1]).await?).await?;
-    let schedule = async |name: &str, scheduler| {
-        until_bound(&cluster, &cluster.admin.create(&pod(name, scheduler, 1)).await?).await;
-        anyhow::Ok(())
+    // A replica that has gone gets requests until the Service notices.
+    let create = async |name: &str, scheduler| {
+        eventually("it is created", async || cluster.admin.create(&pod(name, scheduler, 1)).await)
+            .await
     };
+    let schedule =
+        async |name, scheduler| until_bound(&cluster, &create(name, scheduler).await).await;
     pair.until_registered("pod-security").await?;
 
-    schedule("direct", DIRECT).await?;
-    schedule("forwarded", KUBE).await?;
+    schedule("direct", DIRECT).await;
+    schedule("forwarded", KUBE).await;
     let [leader, follower] = &pair.daemons;
     eventually("the leader has made both", async || {
         anyhow::Ok([binds(leader, "direct").await?, binds(leader, "extender").await?] == [1.0; 2])
@@ -42,11 +45,13 @@ async fn the_leader_binds_for_both_and_hands_over_when_it_stops_or_dies() -> Res
         pair.daemons[1].status().await?["replica"].take(),
     );
     assert!(holder.is_null() || holder == successor, "the Lease was left to expire");
-    schedule("after-stop", KUBE).await?;
+    schedule("after-stop", KUBE).await;
 
     pair.daemons[0].restart().await?;
     pair.daemons[1].kill();
-    cluster.admin.create_all((0..9).map(|at| pod(&format!("late-{at}"), DIRECT, 1))).await?;
+    for at in 0..9 {
+        create(&format!("late-{at}"), DIRECT).await;
+    }
     assert_eq!(until_settled(&cluster).await, [("".into(), 4), ("a".into(), 8)].into());
     assert_eq!(current_entries(&cluster).await?, ["pod-security Fail"]);
     Ok(())

@@ -9,7 +9,8 @@ use super::{DIRECT, KUBE, pod, until_bound, until_settled, until_told};
 async fn start(nodes: &[&str], yaml: &str) -> Result<(ControlPlane, Daemon)> {
     let mut cluster = ControlPlane::start().await?;
     cluster.admin.create_all(nodes.iter().map(|name| objects::node(name))).await?;
-    let daemon = Daemon::on(&cluster).plugin_with("chooser", yaml).start().await?;
+    let daemon =
+        Daemon::on(&cluster).may_watch("configmaps").plugin_with("chooser", yaml).start().await?;
     cluster.start_scheduler(KUBE, &extender::of_daemon(&daemon).await?).await?;
     Ok((cluster, daemon))
 }

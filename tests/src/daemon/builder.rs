@@ -66,9 +66,12 @@ impl DaemonBuilder {
         Self { kubeconfig: Some(path.to_owned()), chart: None, ..self }
     }
 
-    /// Merges more into the chart's values, such as `rbac.extraRules`.
-    pub fn values(mut self, more: &Value) -> Self {
-        self.chart.iter_mut().for_each(|(_, values)| json_patch::merge(values, more));
+    /// Lets it watch a core resource, for a plugin that comes later.
+    pub fn may_watch(mut self, resource: &str) -> Self {
+        let rule = json!({"apiGroups": [""], "resources": [resource], "verbs": ["list", "watch"]});
+        self.chart
+            .iter_mut()
+            .for_each(|(_, values)| values["rbac"] = json!({"extraRules": [rule]}));
         self
     }
 

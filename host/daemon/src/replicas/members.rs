@@ -122,7 +122,8 @@ impl Replicas {
                     tracing::warn!(error, "cannot write this replica's Lease; trying again");
                 }
                 last = written.ok().map(|()| (member, Instant::now()));
-                if last.is_some() && !self.has_joined.swap(true, Ordering::Relaxed) {
+                if last.is_some() && !self.has_joined.load(Ordering::Relaxed) {
+                    self.join().await;
                     continue;
                 }
             }
@@ -132,6 +133,20 @@ impl Replicas {
                 () = tokio::time::sleep(LOOK) => {}
             }
         }
+    }
+
+    /// Gives the others time to read this replica's Lease, so that its entries and its token count
+    /// by the time that it gets traffic.
+    async fn join(&self) {
+        let mut peers = self.peers.subscribe();
+        let is_alone = peers
+            .wait_for(Option::is_some)
+            .await
+            .is_ok_and(|it| it.iter().flatten().next().is_none());
+        if !is_alone {
+            tokio::time::sleep(2 * LOOK).await;
+        }
+        self.has_joined.store(true, Ordering::Relaxed);
     }
 
     async fn write(&self, member: &Member) -> Result<()> {

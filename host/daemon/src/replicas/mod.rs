@@ -64,7 +64,7 @@ pub struct Replicas {
     address: SocketAddr,
     /// Shows the leader that a request comes from this replica. Only its hash is published.
     token: String,
-    /// Whether its own Lease has been written. Until then nobody knows its wishes or its address.
+    /// Whether it knows the others, and they know it.
     has_joined: AtomicBool,
     /// The other live replicas. `None` until they have been read once.
     pub peers: watch::Sender<Option<Vec<Member>>>,
@@ -98,8 +98,10 @@ impl Replicas {
 
     /// Why this replica should take no traffic and not lead, if so.
     pub fn handicap(&self) -> Option<String> {
-        let is_known = self.has_joined.load(Ordering::Relaxed) && self.peers.borrow().is_some();
-        if is_known { self.outdone() } else { Some("the replicas' Leases".into()) }
+        match self.has_joined.load(Ordering::Relaxed) {
+            true => self.outdone(),
+            false => Some("the replicas' Leases".into()),
+        }
     }
 
     fn outdone(&self) -> Option<String> {
