@@ -5,10 +5,10 @@ WORKDIR /src
 COPY . .
 RUN cargo xtask dist
 
-# With a shell, since the drivers of pools often need one.
+# With a shell and git, which the drivers of pools often need.
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates \
+    && apt-get install --yes --no-install-recommends ca-certificates git \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --no-create-home --home-dir /tmp quarterdeck
 COPY --from=build /src/target/dist/bin /opt/quarterdeck/bin

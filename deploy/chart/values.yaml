@@ -16,6 +16,8 @@ registrySecret: ""
 # The daemon's file. RBAC follows from what it switches on. Changes restart the pods.
 config:
   unconfiguredPlugins: monitor
+  # What the daemon's pods cannot start without, if it is outside kube-system: the CNI, a registry.
+  protectedNamespaces: []
   scheduler:
     enabled: false
 
@@ -29,25 +31,27 @@ rbac:
   # For the grants of plugins that are not under `plugins`. They need list and watch.
   extraRules: []
 
-replicas: 2
+replicas: 2                   # one alone has a gap at each upgrade, if it cannot share a node
 antiAffinity: preferred       # required, preferred or none
 priorityClassName: ""         # system-cluster-critical, where the namespace may use it
 hostNetwork: false            # for an API server that cannot reach pods
 ports:
   https: 8443
   admin: 8080
-service:
+service:                      # neither can be changed safely later
   port: 443
   clusterIP: ""               # fix it for a kube-scheduler that has no cluster DNS
 tls:
   secretName: ""              # with tls.crt, tls.key and ca.crt, as cert-manager makes it
-  clientCaSecretName: ""      # with ca.crt; callers then need a certificate from it
+  # With ca.crt; callers then need a certificate from it. Give the API server one first, or every
+  # plugin that fails closed will block its requests. Managed clusters cannot.
+  clientCaSecretName: ""
 resources:
   requests: {cpu: 250m, memory: 512Mi}
 nodeSelector: {}
 tolerations: []
 podAnnotations: {}
-extraVolumes: []
+extraVolumes: []              # for both daemons
 extraVolumeMounts: []
 
 # For pools with the tofu driver. The image needs `cp`, a static OpenTofu and your module, which a

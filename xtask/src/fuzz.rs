@@ -40,6 +40,7 @@ pub fn fuzz(seconds: &str, parsers: &[&str]) -> Result<()> {
             "-timeout=5",
             "-rss_limit_mb=1024",
             "-verbosity=0",
+            "-print_funcs=0",
             "-print_final_stats=1",
         ]);
         fuzzer.arg(format!("-max_total_time={seconds}")).env("FUZZ_TARGET", parser);

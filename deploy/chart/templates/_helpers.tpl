@@ -104,6 +104,9 @@ readinessProbe:
 - name: registry
   secret: {secretName: {{ . | quote }}}
 {{- end }}
+{{- range $root.Values.extraVolumes }}
+- {{ toJson . }}
+{{- end }}
 {{- end }}
 
 {{- define "quarterdeck.mounts" -}}
@@ -112,6 +115,9 @@ readinessProbe:
 - {name: scratch, mountPath: /tmp}
 {{- if .Values.registrySecret }}
 - {name: registry, mountPath: /etc/quarterdeck/registry, readOnly: true}
+{{- end }}
+{{- range .Values.extraVolumeMounts }}
+- {{ toJson . }}
 {{- end }}
 {{- end }}
 

@@ -63,6 +63,8 @@ spec:
       hostNetwork: true
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
+      # So that the sandbox's first process reaps what an interrupted driver leaves.
+      shareProcessNamespace: true
       # The sleep, the last requests, and the drivers.
       terminationGracePeriodSeconds: 45
       {{- include "quarterdeck.placement" (list . "daemon") | nindent 6 }}
@@ -122,9 +124,6 @@ spec:
             {{- if .Values.tofu.image }}
             - {name: tofu, mountPath: /tofu}
             {{- end }}
-            {{- range .Values.extraVolumeMounts }}
-            - {{ toJson . }}
-            {{- end }}
       volumes:
         {{- include "quarterdeck.volumes" (list . "" .Values.pluginConfigMaps) | nindent 8 }}
         {{- with .Values.tls.secretName }}
@@ -137,7 +136,4 @@ spec:
         {{- end }}
         {{- if .Values.tofu.image }}
         - {name: tofu, emptyDir: {}}
-        {{- end }}
-        {{- range .Values.extraVolumes }}
-        - {{ toJson . }}
         {{- end }}

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::config::{self, duration, or_default};
+use quarterdeck_formats::text::one_line;
 use quarterdeck_formats::{file, is_subdomain};
 use quarterdeck_runtime::{Loader, Mode, Sandbox};
 use serde::Deserialize;
@@ -15,14 +16,17 @@ use serde::Deserialize;
 use crate::admission::audit;
 use crate::decisions::log;
 use crate::sources::Sources;
-use crate::{capacity, oci, pools, replicas};
+use crate::{Namespaces, capacity, oci, pools, replicas};
 
+pub const USUAL_NAMESPACE: &str = "quarterdeck";
 const POD_NAMESPACE_FILE: &str = "/var/run/secrets/kubernetes.io/serviceaccount/namespace";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Config {
     namespace: Option<String>,
+    #[serde(deserialize_with = "or_default")]
+    protected_namespaces: Vec<String>,
     unconfigured_plugins: Mode,
     cache_dir: Option<PathBuf>,
     #[serde(deserialize_with = "or_default")]
@@ -157,10 +161,13 @@ impl Config {
             "`webhooks.url` must be a plain https:// URL"
         );
         ensure!(is_subdomain(name), "`webhooks.name` must be a lower-case DNS name");
-        ensure!(
-            config.namespace.as_deref().is_none_or(|it| is_subdomain(it) && it.len() <= 63),
-            "`namespace` is not the name of a namespace"
-        );
+        for name in config.namespace.iter().chain(&config.protected_namespaces) {
+            ensure!(
+                is_subdomain(name) && name.len() <= 63,
+                "`{}` is not the name of a namespace",
+                one_line(name, 80)
+            );
+        }
         let has_tilde = config.cache_dir.as_ref().is_some_and(|it| it.starts_with("~"));
         ensure!(!has_tilde, "`cacheDir` must be written out, since only a shell knows `~`");
         let Scheduler { name, bind_concurrency, .. } = &config.scheduler;
@@ -189,10 +196,10 @@ impl Config {
         Ok(config)
     }
 
-    /// The namespace that the daemon's own pods are in.
-    pub fn namespace(&self) -> String {
+    pub fn namespaces(&self) -> Namespaces {
         let of_pod = || Some(std::fs::read_to_string(POD_NAMESPACE_FILE).ok()?.trim().to_owned());
-        self.namespace.clone().or_else(of_pod).unwrap_or_else(|| "quarterdeck".into())
+        let own = self.namespace.clone().or_else(of_pod).unwrap_or_else(|| USUAL_NAMESPACE.into());
+        Namespaces { own, others: self.protected_namespaces.clone() }
     }
 
     pub fn sandbox(&self) -> Result<std::sync::Arc<Sandbox>> {

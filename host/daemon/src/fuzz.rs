@@ -23,8 +23,8 @@ pub type Target = (&'static str, &'static [u8], fn(&[u8]));
 pub const TARGETS: [Target; 5] = [
     ("quantities", b"1.5Gi", quantities),
     ("frames", b"\0\0\0\x01\0\0\0\x0c\0\0\0\x02\0\0\0\x07\x01\0hi", frames),
-    ("metrics", b"a{b=\"c\"} + d\n# HELP\na{b=\"c\",e=\"\\n\"} 1e3 17\nd 2", metrics),
-    ("lists", b"0-3,8", lists),
+    ("metrics", b"a{b=\"c\"} + d\n# HELP\na{b=\"c\",e=\"\\n\"} 9e307 17\nd 2", metrics),
+    ("lists", b"0-3,8,1000-9000", lists),
     ("log", include_bytes!("../../../tests/fixtures/wit-0.1/decisions.jsonl"), log),
 ];
 

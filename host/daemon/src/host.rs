@@ -23,6 +23,20 @@ const MAX_TRIALS: usize = 256;
 /// Nobody waits for a plugin in monitor mode, so this only bounds its queue.
 pub(crate) const TRIAL_BUDGET: Duration = Duration::from_secs(30);
 
+/// The namespaces that no plugin is asked about, besides `kube-system`.
+pub struct Namespaces {
+    /// That of the daemon's own pods.
+    pub own: String,
+    /// Those that its pods cannot start without.
+    pub others: Vec<String>,
+}
+
+impl From<&str> for Namespaces {
+    fn from(own: &str) -> Self {
+        Self { own: own.into(), others: Vec::new() }
+    }
+}
+
 /// The plugins and the cluster that they decide about.
 pub struct Host {
     plugins: watch::Receiver<Arc<PluginSet>>,
@@ -30,6 +44,8 @@ pub struct Host {
     pub(crate) metrics: Metrics,
     /// The namespace of the daemon's own pods.
     pub(crate) namespace: String,
+    /// No plugin is asked about these, so that the cluster and the daemon can always start.
+    pub(crate) protected_namespaces: Vec<String>,
     pub(crate) recent: Recent,
     log: OnceLock<Log>,
     /// Places for trials in the background. An offline command has none, and waits for them.
@@ -41,18 +57,34 @@ impl Host {
     pub fn new(
         plugins: watch::Receiver<Arc<PluginSet>>,
         model: Arc<Model>,
-        namespace: String,
+        namespaces: Namespaces,
     ) -> Arc<Self> {
-        let (recent, log) = Default::default();
-        let trials = Some(Semaphore::new(MAX_TRIALS).into());
-        Arc::new(Self { plugins, model, metrics: Metrics::new(), namespace, recent, log, trials })
+        Self::assemble(plugins, model, namespaces, Some(Semaphore::new(MAX_TRIALS).into()))
     }
 
     /// A host whose plugins never change.
-    pub fn fixed(plugins: PluginSet, model: Arc<Model>, namespace: String) -> Arc<Self> {
-        let (plugins, metrics) = (watch::channel(Arc::new(plugins)).1, Metrics::new());
-        let (recent, log, trials) = Default::default();
-        Arc::new(Self { plugins, model, metrics, namespace, recent, log, trials })
+    pub fn fixed(plugins: PluginSet, model: Arc<Model>, namespaces: Namespaces) -> Arc<Self> {
+        Self::assemble(watch::channel(Arc::new(plugins)).1, model, namespaces, None)
+    }
+
+    fn assemble(
+        plugins: watch::Receiver<Arc<PluginSet>>,
+        model: Arc<Model>,
+        Namespaces { own, others }: Namespaces,
+        trials: Option<Arc<Semaphore>>,
+    ) -> Arc<Self> {
+        let protected_namespaces = [vec!["kube-system".into(), own.clone()], others].concat();
+        let (metrics, recent, log) = (Metrics::new(), Recent::default(), OnceLock::new());
+        Arc::new(Self {
+            plugins,
+            model,
+            metrics,
+            namespace: own,
+            protected_namespaces,
+            recent,
+            log,
+            trials,
+        })
     }
 
     /// Starts the decision log, if there is to be one.
@@ -78,12 +110,6 @@ impl Host {
         self.plugins.clone()
     }
 
-    /// The namespaces that no plugin is asked about, so that the cluster and the daemon can
-    /// always start.
-    pub(crate) fn protected_namespaces(&self) -> [&str; 2] {
-        ["kube-system", &self.namespace]
-    }
-
     /// Whether a plugin's selectors take in a pod, or a workload, with these labels.
     pub(crate) fn selects(
         &self,
@@ -95,7 +121,7 @@ impl Host {
         // A namespace that the watch has yet to show must not be a way around a plugin.
         let is_unseen = || self.model.is_live() && !snapshot.has_namespace(namespace);
         let selector = &matching.namespace_selector;
-        !self.protected_namespaces().contains(&namespace)
+        !self.protected_namespaces.iter().any(|it| it == namespace)
             && matching.object_selector.matches(labels)
             && (selector.is_empty()
                 || is_unseen()

@@ -33,7 +33,7 @@ mod surface;
 mod term;
 
 use complaints::Complaints;
-pub use host::Host;
+pub use host::{Host, Namespaces};
 
 /// Milliseconds since 1970.
 fn now() -> u64 {

@@ -19,7 +19,7 @@ pub(crate) struct Breaker(Mutex<State>);
 
 enum State {
     Closed { failures: u32 },
-    Open { until: Instant, pause: Duration, cause: String },
+    Open { since: Instant, until: Instant, pause: Duration, cause: String },
 }
 
 impl Default for State {
@@ -54,10 +54,12 @@ impl Breaker {
             State::Closed { failures } if failures + 1 < THRESHOLD => {
                 return *state = State::Closed { failures: failures + 1 };
             }
+            // It was already running when the pause began.
+            State::Open { since, .. } if started <= since => return,
             State::Closed { .. } => FIRST_PAUSE,
             State::Open { pause, .. } => LONGEST_PAUSE.min(pause * 2),
         };
-        *state = State::Open { until: now + pause, pause, cause };
+        *state = State::Open { since: now, until: now + pause, pause, cause };
     }
 
     pub fn is_open(&self) -> bool {
@@ -92,7 +94,7 @@ mod tests {
     #[test]
     fn one_call_tries_after_each_longer_pause_and_an_answer_closes_it() {
         let (breaker, mut now) = (Breaker::default(), Instant::now());
-        fail(&breaker, THRESHOLD, now);
+        fail(&breaker, THRESHOLD + 8, now);
         for seconds in [1, 2, 4, 8, 16, 30, 30] {
             now += Duration::from_secs(seconds);
             let tries = [now - TIMEOUT, now, now].map(|at| breaker.admit(at, TIMEOUT).is_ok());

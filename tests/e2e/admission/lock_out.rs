@@ -16,7 +16,10 @@ async fn start_denying_everything(cluster: &ControlPlane, identity: &User) -> Re
     let daemon = Daemon::on(cluster)
         .kubeconfig(identity.kubeconfig())
         .plugin_dir(probes([("wall", &*yaml)])?);
-    let daemon = daemon.config("{namespace: policy, webhooks: {create: true}}").start().await?;
+    let daemon = daemon
+        .config("{namespace: policy, protectedNamespaces: [network], webhooks: {create: true}}")
+        .start()
+        .await?;
     until_refused("wall: never", async || cluster.admin.dry_run(&config_map("default")).await)
         .await;
     Ok(daemon)
@@ -37,6 +40,8 @@ async fn a_cluster_restarts_behind_a_wildcard_that_fails_closed() -> Result<()> 
         .create(&objects::reference("coordination.k8s.io/v1", "Lease", "default", "leader"))
         .await?;
     admin.create(&config_map("kube-system")).await?;
+    admin.create(&objects::namespace("network")).await?;
+    admin.create(&config_map("network")).await?;
     admin
         .create(&objects::merged(
             objects::pod("daemon"),

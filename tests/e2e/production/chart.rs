@@ -238,6 +238,7 @@ async fn each_feature_brings_its_own_rights_and_every_value_makes_valid_objects(
 
     for mistake in [
         json!({"replica": 3}),
+        json!({"config": {"unconfiguredPlugins": null}}),
         json!({"antiAffinity": true}),
         json!({"plugins": {"a": {"source": "oci://a.io/b:v1"}}}),
     ] {

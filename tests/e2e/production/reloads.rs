@@ -117,8 +117,14 @@ async fn a_replacement_that_lacks_a_plugin_stays_unready_while_a_good_replica_se
     bad[0].wait_until_ready().await?;
     until_refused("a: it did not load", async || cluster.admin.dry_run(&objects::pod("web")).await)
         .await;
+    bad[1].wait_until_ready().await?;
+    let mut kept_alive = bad[1].webhook().await?.connect().await?;
     probe::install(&bad[0].plugins, "a", "")?;
-    eventually("the other stands back for it", async || !bad[1].is_ready().await).await;
+    eventually("the other closes its connections", async || {
+        kept_alive.send(http::Method::GET, "/", Default::default()).await.is_err()
+    })
+    .await;
+    assert!(!bad[1].is_ready().await);
     Ok(())
 }
 

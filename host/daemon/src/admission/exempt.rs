@@ -47,9 +47,9 @@ impl OwnUser {
     }
 }
 
-pub fn is_protected(call: &Call, namespaces: [&str; 2], own_user: Option<&OwnUser>) -> bool {
+pub fn is_protected(call: &Call, namespaces: &[String], own_user: Option<&OwnUser>) -> bool {
     let (group, resource) = (call.request.api_group.as_str(), call.request.resource.as_str());
-    call.namespace().is_some_and(|namespace| namespaces.contains(&namespace))
+    call.namespace().is_some_and(|namespace| namespaces.iter().any(|it| it == namespace))
         || GROUPS.contains(&group)
         || (group, resource) == LEASES
         || brings_up_a_node(call)

@@ -59,7 +59,7 @@ impl Admission {
         budget: Duration,
         outcome: &mut Outcome,
     ) {
-        if exempt::is_protected(call, self.host.protected_namespaces(), self.own_user.get()) {
+        if exempt::is_protected(call, &self.host.protected_namespaces, self.own_user.get()) {
             return;
         }
         let _under_way = self.under_way.clone();

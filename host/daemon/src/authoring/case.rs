@@ -164,7 +164,7 @@ impl Case {
                     ));
                 }
             };
-        let host = Host::fixed(PluginSet::default(), Model::of_manifests(objects)?, String::new());
+        let host = Host::fixed(PluginSet::default(), Model::of_manifests(objects)?, "".into());
         host.model.follow_storage()?;
         host.await_grants([&plugin].into_iter(), BUDGET).await;
 

@@ -1,5 +1,6 @@
 //! Finds the daemons that `status` and `explain` are about, and puts a question to each.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -8,18 +9,20 @@ use axum::http::{Request, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
 use hyper_util::rt::TokioIo;
-use kube::Client;
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
+use kube::{Api, Client};
 use quarterdeck_formats::text::one_line;
 use serde::de::DeserializeOwned;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 
+use crate::admission::registration::reach;
 use crate::api;
+use crate::config::USUAL_NAMESPACE;
 use crate::replicas::questions::{Group, PATIENCE, Question};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_REPLY: usize = 64 << 20;
-const USUAL_NAMESPACE: &str = "quarterdeck";
 const USE_ADMIN: &str = "for a daemon without `replicas`, give --admin 127.0.0.1:8080";
 
 #[derive(clap::Args)]
@@ -27,7 +30,7 @@ pub struct Daemons {
     /// The cluster whose replicas to ask. The default is as for kubectl.
     #[arg(long, value_name = "FILE")]
     kubeconfig: Option<PathBuf>,
-    /// Where they run. The default is anywhere or, without leave to look, `quarterdeck`.
+    /// Where they run. The default is where the webhooks lead, or else `quarterdeck`.
     #[arg(long, value_name = "NAME")]
     daemon_namespace: Option<String>,
     /// Ask one daemon on its admin port instead.
@@ -54,7 +57,10 @@ impl Daemons {
         let groups = api::answered_within(TIMEOUT, self.find(&client))
             .await
             .context("looking for replicas")?;
-        ensure!(!groups.is_empty(), "no replica is running in this cluster; {USE_ADMIN}");
+        ensure!(
+            !groups.is_empty(),
+            "no replica is running, unless elsewhere (see --daemon-namespace); {USE_ADMIN}"
+        );
         let mut answers = Vec::new();
         for group in groups {
             for (replica, answer) in group.ask(&client, question).await? {
@@ -70,14 +76,26 @@ impl Daemons {
         Ok(answers)
     }
 
+    /// Not just anywhere, since a tenant can make a Lease that looks like a replica's.
     async fn find(&self, client: &Client) -> kube::Result<Vec<Group>> {
-        let namespace = self.daemon_namespace.as_deref();
-        match Group::find(client, namespace).await {
-            Err(error) if namespace.is_none() && api::status_code(&error) == Some(403) => {
-                Group::find(client, Some(USUAL_NAMESPACE)).await
-            }
-            found => found,
+        let mut namespaces = BTreeSet::from_iter(self.daemon_namespace.clone());
+        if namespaces.is_empty() {
+            let listed = Api::<ValidatingWebhookConfiguration>::all(client.clone())
+                .list(&Default::default())
+                .await;
+            let entries = listed.into_iter().flatten().filter_map(|it| it.webhooks).flatten();
+            namespaces.extend(
+                entries
+                    .filter(|it| it.name == reach::NAME)
+                    .filter_map(|it| Some(it.client_config.service?.namespace)),
+            );
         }
+        namespaces.extend(namespaces.is_empty().then(|| USUAL_NAMESPACE.into()));
+        let mut groups = Vec::new();
+        for namespace in &namespaces {
+            groups.extend(Group::find(client, namespace).await?);
+        }
+        Ok(groups)
     }
 }
 

@@ -167,7 +167,7 @@ impl Args {
         if plugins.deciding(interface).is_empty() {
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
         }
-        let host = Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespace());
+        let host = Host::fixed(plugins, saved_cluster(&self.objects)?, config.namespaces());
         host.record(self.record.clone().map(log::Config::lossless))?;
         capacity::prepare(&host, &config.capacity).await;
         Ok(host)

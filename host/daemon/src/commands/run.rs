@@ -79,7 +79,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     };
     // This blocks only the main thread, so the model is listed while plugins compile.
     let registry = Registry::follow(&args.plugins, config.loader()?)?;
-    let host = Host::new(registry.subscribe(), model, config.namespace());
+    let host = Host::new(registry.subscribe(), model, config.namespaces());
     capacity::prepare(&host, &config.capacity).await;
     host.record(config.decision_log.take())?;
     let own_queries = [pools::queries(&config.pools, &host.namespace), config.audit.queries()];
@@ -96,7 +96,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let admin = Admin::new(Admission::new(host.clone()), replicas.transpose()?, shutdown.clone());
     let names = config.webhooks.server_names(address.ip());
     let mut origin = match (&config.tls, shared) {
-        (Some(files), _) => Origin::Files(files.clone()),
+        (Some(files), _) => Origin::Files(files.clone(), config.webhooks.server_name()),
         (None, Some(client)) => Origin::Mint(
             Mint::shared(names, client.clone(), &host.namespace, &config.webhooks.name).into(),
         ),
@@ -137,7 +137,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         None => routes.clone(),
     };
     *admin.step.lock() = None;
-    https::serve(listener, acceptor, routes, anonymous, shutdown).await;
+    https::serve(listener, acceptor, routes, anonymous, &admin).await;
     work.close();
     work.wait().await;
     host.finish_recording().await?;

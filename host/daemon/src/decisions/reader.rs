@@ -22,7 +22,8 @@ pub struct Reader<R> {
     file: R,
     number: u64,
     is_log: bool,
-    shared: HashMap<String, Value>,
+    /// Each with the length of its line.
+    shared: HashMap<String, (Value, u64)>,
 }
 
 /// Passes a file that is empty, or starts as a log does.
@@ -68,7 +69,7 @@ impl<R: BufRead> Reader<R> {
                         "it has format {version}, and this release reads {VERSION}"
                     );
                 }
-                Ok(Line::Shared(hash, value)) => _ = self.shared.insert(hash, value),
+                Ok(Line::Shared(hash, value)) => _ = self.shared.insert(hash, (value, length)),
                 Ok(Line::Decision(record)) => return Ok(Some((self.number, self.fill(*record)))),
                 Err(error) => return Ok(Some((self.number, Err(error)))),
             }
@@ -76,10 +77,15 @@ impl<R: BufRead> Reader<R> {
     }
 
     fn fill(&self, mut record: Record) -> Result<Record> {
-        for value in record.facts.values_mut().chain([&mut record.config]) {
-            if let Some(hash) = value["shared"].as_str() {
-                *value = self.shared.get(hash).context("a value that it shares is lost")?.clone();
-            }
+        let is_reference = |value: &&mut Value| value["shared"].is_string();
+        let find = |value: &Value| self.shared.get(value["shared"].as_str()?);
+        let references = Vec::from_iter(
+            record.facts.values_mut().chain([&mut record.config]).filter(is_reference),
+        );
+        let size: u64 = references.iter().filter_map(|it| find(it)).map(|(_, length)| length).sum();
+        ensure!(size < MAX_LINE, "with the values that it shares, it is larger than 256 MiB");
+        for value in references {
+            *value = find(value).context("a value that it shares is lost")?.0.clone();
         }
         Ok(record)
     }
@@ -90,5 +96,33 @@ impl<R: BufRead> Iterator for Reader<R> {
 
     fn next(&mut self) -> Option<Self::Item> {
         self.read().transpose()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Map, json};
+
+    use super::*;
+
+    #[test]
+    fn a_record_cannot_multiply_a_shared_value_without_bound() {
+        let log = include_str!("../../../../tests/fixtures/wit-0.1/decisions.jsonl");
+        let decision = log.lines().find(|line| line.starts_with(r#"{"decision""#)).unwrap();
+        let read = |copies: usize| {
+            let mut line: Value = serde_json::from_str(decision).unwrap();
+            line["decision"]["config"] = json!({});
+            line["decision"]["facts"] =
+                Map::from_iter((0..copies).map(|at| (at.to_string(), json!({"shared": "a"}))))
+                    .into();
+            let lines = [
+                json!({"quarterdeckDecisionLog": 1}),
+                json!({"shared": ["a", "x".repeat(1 << 20)]}),
+                line,
+            ];
+            let text = lines.map(|it| it.to_string()).join("\n");
+            Reader::new(text.as_bytes()).next().unwrap().unwrap().1.is_ok()
+        };
+        assert_eq!([2, 256].map(read), [true, false]);
     }
 }

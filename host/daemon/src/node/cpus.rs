@@ -24,6 +24,8 @@ pub fn parse_list(text: &str) -> Result<Ids> {
         .collect::<Option<Vec<_>>>();
     let ranges =
         ranges.with_context(|| format!("`{}` is not a list like 0-3,8", one_line(text, 60)))?;
+    let count: usize = ranges.iter().map(|it| it.size_hint().0).sum();
+    ensure!(count <= MAX_ID as usize + 1, "the list repeats too much");
     Ok(ranges.into_iter().flatten().collect())
 }
 

@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> Result<()> {
     let registry = Registry::follow(plugins, config.loader()?)?;
     // It watches nothing, since thousands of nodes would each have to. Granted kinds read as empty.
     let host =
-        Host::new(registry.subscribe(), Model::of_manifests(Vec::new())?, config.namespace());
+        Host::new(registry.subscribe(), Model::of_manifests(Vec::new())?, config.namespaces());
     host.record(config.decision_log)?;
     let (published, ledgers) = watch::channel(None);
     if let Some(name) = args.node_name {

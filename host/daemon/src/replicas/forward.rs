@@ -18,6 +18,7 @@ use tokio_rustls::TlsConnector;
 
 use super::Replicas;
 use super::members::Member;
+use super::verifier::Verifier;
 
 /// Holds the sender's token. A request that has it is never passed on again.
 pub const PEER_HEADER: &str = "quarterdeck-replica";
@@ -76,7 +77,8 @@ impl Forwarder {
         };
         #[expect(deprecated, reason = "as in the server, which uses the same provider")]
         let mut config = ClientConfig::builder()
-            .with_root_certificates(leader.trust.roots())
+            .dangerous()
+            .with_custom_certificate_verifier(Verifier::new(&leader.trust)?)
             .with_no_client_auth();
         config.alpn_protocols = vec![b"h2".into()];
         let stream = TlsConnector::from(Arc::new(config)).connect(name, stream).await?;

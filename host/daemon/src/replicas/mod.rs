@@ -7,6 +7,7 @@ mod election;
 mod forward;
 pub mod members;
 pub mod questions;
+mod verifier;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -104,7 +105,7 @@ impl Replicas {
         }
     }
 
-    fn outdone(&self) -> Option<String> {
+    pub fn outdone(&self) -> Option<String> {
         let broken = members::broken(&self.host.plugins());
         self.peers.borrow().iter().flatten().find_map(|peer| {
             let plugin = peer.does_better_than(&broken)?;

@@ -54,25 +54,18 @@ fn mailbox(namespace: &str, group: &str) -> Key {
 }
 
 impl Group {
-    /// Those in a namespace or, for `None`, in all.
-    pub async fn find(client: &Client, namespace: Option<&str>) -> kube::Result<Vec<Self>> {
-        let leases: Api<Lease> = match namespace {
-            Some(namespace) => Api::namespaced(client.clone(), namespace),
-            None => Api::all(client.clone()),
-        };
+    pub async fn find(client: &Client, namespace: &str) -> kube::Result<Vec<Self>> {
+        let leases = Api::<Lease>::namespaced(client.clone(), namespace);
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for lease in leases.list(&ListParams::default().labels(members::LABEL)).await? {
             let member = Member::read(&lease).filter(|_| !members::has_long_expired(&lease));
             if let (Some(member), Some(name)) = (member, lease.labels().get(members::LABEL)) {
-                groups
-                    .entry((lease.namespace().unwrap_or_default(), name.clone()))
-                    .or_default()
-                    .push(member.id);
+                groups.entry(name.clone()).or_default().push(member.id);
             }
         }
         Ok(groups
             .into_iter()
-            .map(|((namespace, name), replicas)| Self { namespace, name, replicas })
+            .map(|(name, replicas)| Self { namespace: namespace.into(), name, replicas })
             .collect())
     }
 

@@ -62,7 +62,9 @@ impl<'a> Reading<'a> {
             Format::Prometheus(series) => {
                 add_up(series, &self.unread, &mut self.sums)?;
                 let sums = series.iter().zip(self.sums);
-                sums.map(|(it, sum)| sum.with_context(|| format!("no {} matches", it.name))).sum()
+                let sums =
+                    sums.map(|(it, sum)| sum.with_context(|| format!("no {} matches", it.name)));
+                amount(&sums.sum::<Result<f64>>()?.to_string())
             }
         }
     }

@@ -70,6 +70,11 @@ impl Admin {
         self.replicas.as_ref()?.handicap()
     }
 
+    /// Whether another replica would give better answers.
+    pub fn is_outdone(&self) -> bool {
+        self.replicas.as_ref().is_some_and(|it| it.outdone().is_some())
+    }
+
     pub fn status(&self) -> Status {
         let (replica, waiting_for) =
             (self.replicas.as_ref().map(|it| it.id.clone()), self.waiting_for());

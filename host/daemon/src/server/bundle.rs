@@ -35,11 +35,13 @@ impl Bundle {
         self.0.iter().map(String::as_str)
     }
 
+    pub fn parsed(&self) -> impl Iterator<Item = CertificateDer<'static>> {
+        self.certificates().flat_map(|it| CertificateDer::from_pem_slice(it.as_bytes()))
+    }
+
     pub fn roots(&self) -> RootCertStore {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            self.0.iter().flat_map(|it| CertificateDer::from_pem_slice(it.as_bytes())),
-        );
+        roots.add_parsable_certificates(self.parsed());
         roots
     }
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use parking_lot::RwLock;
 use quarterdeck_formats::file::{self, MIB};
+use rustls::client::verify_server_name;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::server::{ClientHello, ParsedCertificate, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
@@ -22,7 +23,8 @@ use crate::config::TlsFiles;
 pub const POLL: Duration = Duration::from_secs(2);
 
 pub enum Origin {
-    Files(TlsFiles),
+    /// With the name that the API server will call, if that is known.
+    Files(TlsFiles, Option<String>),
     Mint(Box<Mint>),
 }
 
@@ -42,7 +44,7 @@ pub struct Identity {
 impl Origin {
     pub async fn identity(&mut self) -> Result<Identity> {
         match self {
-            Self::Files(files) => Identity::read(files),
+            Self::Files(files, name) => Identity::read(files, name.as_deref()),
             Self::Mint(mint) => mint.identity().await,
         }
     }
@@ -103,8 +105,14 @@ impl Identity {
         Ok(Self { key: key.into(), authority })
     }
 
-    fn read(files: &TlsFiles) -> Result<Self> {
+    fn read(files: &TlsFiles, name: Option<&str>) -> Result<Self> {
         let chain = read_pem(&files.cert_file, certificates)?;
+        if let Some((leaf, name)) = chain.first().zip(name) {
+            // Otherwise a rollout would replace good replicas with ones that nobody can call.
+            let checked =
+                verify_server_name(&ParsedCertificate::try_from(leaf)?, &name.try_into()?);
+            checked.with_context(|| format!("{} is not for {name}", files.cert_file.display()))?;
+        }
         let key = read_pem(&files.key_file, |pem| Ok(PrivateKeyDer::from_pem_slice(pem)?))?;
         // The API server accepts a certificate as its own authority.
         let authority = read_bundle(files.ca_file.as_ref().unwrap_or(&files.cert_file))?;
@@ -133,13 +141,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_in_the_certificates_file_is_not_published() {
+    fn a_key_in_the_file_is_not_published_and_a_certificate_for_another_name_is_refused() {
         let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, made.signing_key.serialize_pem() + &made.cert.pem()).unwrap();
         let files =
             TlsFiles { cert_file: file.path().into(), key_file: file.path().into(), ca_file: None };
 
-        assert_eq!(Identity::read(&files).unwrap().authority.to_string(), made.cert.pem());
+        assert_eq!(
+            Identity::read(&files, Some("localhost")).unwrap().authority.to_string(),
+            made.cert.pem()
+        );
+        let error = Identity::read(&files, Some("a.b.svc")).unwrap_err().to_string();
+        assert!(error.ends_with("is not for a.b.svc"), "{error}");
     }
 }

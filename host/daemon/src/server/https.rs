@@ -14,10 +14,10 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{interval, timeout};
 use tokio_rustls::TlsAcceptor;
-use tokio_util::sync::CancellationToken;
 
+use super::admin::Admin;
 use super::intake::SHED;
 use crate::replicas::Replicas;
 
@@ -29,6 +29,8 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go's client drops an idle connection. If this end closed
 /// first, a request could be lost in the race.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+
+const READINESS_CHECK: Duration = Duration::from_secs(1);
 
 /// The longest that the API server waits for a webhook.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -48,22 +50,33 @@ pub fn for_replicas_only(routes: Router, replicas: Option<Arc<Replicas>>) -> Rou
     }))
 }
 
-/// Serves until `shutdown`, and then finishes the requests that it has. Callers with no client
+/// Serves until the shutdown, and then finishes the requests that it has. Callers with no client
 /// certificate get the `anonymous` routes.
 pub async fn serve(
     listener: TcpListener,
     acceptor: watch::Receiver<TlsAcceptor>,
     routes: Router,
     anonymous: Router,
-    shutdown: CancellationToken,
+    admin: &Admin,
 ) {
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     // Turns each handler into a route once, rather than for every request.
     let services = [routes, anonymous].map(|it| TowerToHyperService::new(it.with_state(())));
-    let connections = GracefulShutdown::new();
+    let (mut connections, mut checks) = (GracefulShutdown::new(), interval(READINESS_CHECK));
 
-    while let Some(accepted) = shutdown.run_until_cancelled(listener.accept()).await {
+    loop {
+        let accepted = tokio::select! {
+            () = admin.shutdown.cancelled() => break,
+            accepted = listener.accept() => accepted,
+            _ = checks.tick() => {
+                // A Service sends an unready pod no new connections, but leaves it those that it has.
+                if admin.is_outdone() {
+                    tokio::spawn(std::mem::take(&mut connections).shutdown());
+                }
+                continue;
+            }
+        };
         let (stream, peer) = match accepted {
             Ok(accepted) => accepted,
             Err(error) => {

@@ -168,7 +168,7 @@ impl Audit {
         let mut call = offline::creation(manifest, "quarterdeck-audit", is_cluster_scoped);
         Arc::make_mut(&mut call.request).dry_run = true;
         let mut results = Vec::new();
-        if exempt::is_protected(&call, host.protected_namespaces(), None) {
+        if exempt::is_protected(&call, &host.protected_namespaces, None) {
             return results;
         }
         let phases = [Phase::Mutate, Phase::Validate]

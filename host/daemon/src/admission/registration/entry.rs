@@ -95,7 +95,7 @@ pub struct Template<'a> {
     /// Of all replicas.
     pub wishes: &'a Wishes,
     pub own_user: &'a OwnUser,
-    pub protected_namespaces: [&'a str; 2],
+    pub protected_namespaces: &'a [String],
 }
 
 impl Template<'_> {
@@ -142,7 +142,7 @@ impl Template<'_> {
         namespaces.match_expressions.push(Requirement {
             key: "kubernetes.io/metadata.name".into(),
             operator: Operator::NotIn,
-            values: self.protected_namespaces.map(String::from).into(),
+            values: self.protected_namespaces.into(),
         });
         namespaces
     }

@@ -182,7 +182,7 @@ impl Registrar {
             address: &self.address,
             bundle: &peers.iter().fold(bundle, |bundle, peer| bundle.with(&peer.trust)),
             own_user: &own_user,
-            protected_namespaces: self.admission.host.protected_namespaces(),
+            protected_namespaces: &self.admission.host.protected_namespaces,
             wishes: &Wishes::union(
                 peers.into_iter().filter_map(|peer| peer.wishes).chain([Wishes::of(set)]),
             ),
