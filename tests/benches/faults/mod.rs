@@ -35,6 +35,7 @@ pub async fn run(options: &Options) -> Result<Report> {
     ));
     if options.minutes > 0 {
         endure(Duration::from_secs(options.minutes * 60), &mut report).await?;
+        eprintln!("{report}\nNow the overload");
     }
     overload::run(&mut report).await?;
     Ok(report)

@@ -3,10 +3,10 @@
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::StreamExt;
 use quarterdeck_testbed::figures::{Report, milliseconds, peak_megabytes, percentile};
-use quarterdeck_testbed::{Daemon, objects};
+use quarterdeck_testbed::{Daemon, objects, try_eventually};
 use tokio::time::{interval, sleep};
 
 use crate::load::{Review, Webhook};
@@ -42,7 +42,12 @@ pub async fn run(report: &mut Report) -> Result<()> {
     due.take((rate * DURATION.as_secs_f64()) as usize).for_each_concurrent(None, send).await;
     let ([served, shed, lost], elapsed) =
         ([served, shed, lost].map(RefCell::into_inner), started.elapsed());
-    ensure!(webhook.denial(&review).await?.is_none(), "it did not recover");
+    let recovery = Instant::now();
+    try_eventually("a new caller is served", async || {
+        anyhow::Ok(webhook.denial(&review).await?.is_none())
+    })
+    .await?;
+    let recovery = milliseconds(recovery.elapsed());
 
     report.add(
         "capacity_per_s",
@@ -54,6 +59,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
     report.add("overload_served_p99_ms", "Their p99, ms", percentile(&served, 99.0));
     report.add("overload_shed_p99_ms", "p99 of those that were shed, ms", percentile(&shed, 99.0));
     report.add("overload_lost", "Timed out, or failed otherwise", lost.len() as f64);
+    report.add("overload_recovery_ms", "Until a new caller is served afterwards, ms", recovery);
     report.add("overload_before_mb", "Resident memory before, MB", before);
     report.add("overload_peak_mb", "At its peak, MB", peak_megabytes(daemon.id())?);
     Ok(())

@@ -1,21 +1,24 @@
 //! Serves routes over TLS, as HTTP/1.1 or HTTP/2.
 
+use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::Request;
 use axum::http::StatusCode;
 use axum::middleware::{self, Next};
 use axum::response::IntoResponse;
+use axum::{BoxError, Router};
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
-use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{interval, timeout};
 use tokio_rustls::TlsAcceptor;
+use tokio_util::task::TaskTracker;
 
 use super::admin::Admin;
 use super::intake::SHED;
@@ -23,6 +26,9 @@ use crate::replicas::Replicas;
 
 /// An API server opens one for each request in flight, of which it has 600 at most by default.
 const MAX_CONNECTIONS: usize = 4096;
+/// From here on idle ones are closed, or what a burst left behind would keep every new caller out.
+const CROWDED: usize = 3072;
+const CHECK: Duration = Duration::from_secs(1);
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -30,10 +36,24 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// first, a request could be lost in the race.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
-const READINESS_CHECK: Duration = Duration::from_secs(1);
-
 /// The longest that the API server waits for a webhook.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+struct Server {
+    acceptor: watch::Receiver<TlsAcceptor>,
+    http: auto::Builder<TokioExecutor>,
+    known: TowerToHyperService<Router>,
+    anonymous: TowerToHyperService<Router>,
+    closing: watch::Sender<Closing>,
+}
+
+/// Which of the open connections should end, once their requests are answered.
+#[derive(PartialEq)]
+enum Closing {
+    /// Those that have had no new request since the last such order.
+    Idle,
+    All,
+}
 
 /// The same routes for a caller that has no client certificate, and so must be another replica.
 pub fn for_replicas_only(routes: Router, replicas: Option<Arc<Replicas>>) -> Router {
@@ -62,55 +82,85 @@ pub async fn serve(
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     // Turns each handler into a route once, rather than for every request.
-    let services = [routes, anonymous].map(|it| TowerToHyperService::new(it.with_state(())));
-    let (mut connections, mut checks) = (GracefulShutdown::new(), interval(READINESS_CHECK));
+    let [known, anonymous] =
+        [routes, anonymous].map(|it| TowerToHyperService::new(it.with_state(())));
+    let server = Arc::new(Server {
+        acceptor,
+        http,
+        known,
+        anonymous,
+        closing: watch::Sender::new(Closing::All),
+    });
+    let (connections, mut checks) = (TaskTracker::new(), interval(CHECK));
 
     loop {
         let accepted = tokio::select! {
             () = admin.shutdown.cancelled() => break,
             accepted = listener.accept() => accepted,
             _ = checks.tick() => {
-                // A Service sends an unready pod no new connections, but leaves it those that it has.
                 if admin.is_outdone() {
-                    tokio::spawn(std::mem::take(&mut connections).shutdown());
+                    // A Service sends an unready pod no new connections, but leaves it those that it has.
+                    server.closing.send_replace(Closing::All);
+                } else if connections.len() >= CROWDED {
+                    server.closing.send_replace(Closing::Idle);
                 }
                 continue;
             }
         };
-        let (stream, peer) = match accepted {
-            Ok(accepted) => accepted,
+        match accepted {
+            Ok(_) if connections.len() >= MAX_CONNECTIONS => _ = SHED.inc(),
+            Ok((stream, peer)) => {
+                let (server, closing) = (server.clone(), server.closing.subscribe());
+                connections.spawn(async move {
+                    if let Err(error) = server.converse(stream, closing).await {
+                        tracing::debug!(%peer, %error, "connection ended badly");
+                    }
+                });
+            }
             Err(error) => {
                 // Usually out of file descriptors, which takes a moment to pass.
                 tracing::warn!(%error, "cannot accept a connection");
                 tokio::time::sleep(Duration::from_millis(250)).await;
-                continue;
             }
-        };
-        if connections.count() >= MAX_CONNECTIONS {
-            SHED.inc();
-            continue;
         }
-        let (acceptor, http, [known, anonymous]) =
-            (acceptor.borrow().clone(), http.clone(), services.clone());
-        let watcher = connections.watcher();
-        tokio::spawn(async move {
-            let served = async {
-                stream.set_nodelay(true)?;
-                let stream = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await??;
-                let service = if stream.get_ref().1.peer_certificates().is_some() {
-                    known
-                } else {
-                    anonymous
-                };
-                watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await
-            };
-            if let Err(error) = served.await {
-                tracing::debug!(%peer, %error, "connection ended badly");
-            }
-        });
     }
     drop(listener);
-    if timeout(DRAIN_TIMEOUT, connections.shutdown()).await.is_err() {
+    server.closing.send_replace(Closing::All);
+    connections.close();
+    if timeout(DRAIN_TIMEOUT, connections.wait()).await.is_err() {
         tracing::warn!("gave up waiting for open requests");
+    }
+}
+
+impl Server {
+    async fn converse(
+        &self,
+        stream: TcpStream,
+        mut closing: watch::Receiver<Closing>,
+    ) -> Result<(), BoxError> {
+        stream.set_nodelay(true)?;
+        let handshake = self.acceptor.borrow().accept(stream);
+        let stream = timeout(HANDSHAKE_TIMEOUT, handshake).await??;
+        let routes = if stream.get_ref().1.peer_certificates().is_some() {
+            &self.known
+        } else {
+            &self.anonymous
+        };
+        let was_used = AtomicBool::new(true);
+        let service = service_fn(|request| {
+            was_used.store(true, Ordering::Relaxed);
+            routes.call(request)
+        });
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        loop {
+            tokio::select! {
+                ended = &mut connection => return ended,
+                Ok(()) = closing.changed() => {}
+            }
+            if *closing.borrow() == Closing::All || !was_used.swap(false, Ordering::Relaxed) {
+                connection.as_mut().graceful_shutdown();
+                return connection.await;
+            }
+        }
     }
 }
