@@ -13,6 +13,9 @@ use crate::load::{Review, Webhook};
 
 /// Slow enough that this machine can also make ten times the load.
 const YAML: &str = "settings: {work: 20000000}";
+/// What three API servers allow by default. Times count from when a request was due, so a wait
+/// for one of these shows too.
+const IN_FLIGHT: usize = 1800;
 const DURATION: Duration = Duration::from_secs(30);
 
 pub async fn run(report: &mut Report) -> Result<()> {
@@ -24,11 +27,18 @@ pub async fn run(report: &mut Report) -> Result<()> {
     let (calm, ()) = webhook.load(&review, 8, |_, _| Ok(()), sleep(Duration::from_secs(5))).await;
     let before = daemon.resident_megabytes()?;
 
+    // Beforehand, since this one thread cannot also make a burst of handshakes and keep time.
+    let (opening, mut idle) = (Instant::now(), Vec::new());
+    for _ in 0..IN_FLIGHT {
+        idle.push(webhook.endpoint.connect().await?);
+    }
+    eprintln!("Opened {IN_FLIGHT} connections in {:.1?}", opening.elapsed());
+
     let (rate, started) = (calm.per_second() * 10.0, Instant::now());
     let mut ticks = interval(Duration::from_secs_f64(1.0 / rate));
     let due = futures::stream::poll_fn(|context| ticks.poll_tick(context).map(Some));
     let (idle, [served, shed, lost]) =
-        (RefCell::new(Vec::new()), [(); 3].map(|()| RefCell::new(Vec::new())));
+        (RefCell::new(idle), [(); 3].map(|()| RefCell::new(Vec::new())));
     let send = async |due: tokio::time::Instant| {
         let mut connection = idle.borrow_mut().pop();
         let times = match webhook.ask(&mut connection, &review).await {
@@ -39,7 +49,7 @@ pub async fn run(report: &mut Report) -> Result<()> {
         times.borrow_mut().push(milliseconds(due.elapsed()));
         idle.borrow_mut().extend(connection);
     };
-    due.take((rate * DURATION.as_secs_f64()) as usize).for_each_concurrent(None, send).await;
+    due.take((rate * DURATION.as_secs_f64()) as usize).for_each_concurrent(IN_FLIGHT, send).await;
     let ([served, shed, lost], elapsed) =
         ([served, shed, lost].map(RefCell::into_inner), started.elapsed());
     let recovery = Instant::now();
