@@ -1,4 +1,4 @@
-//! `eval admission`, `inspect` and `check`.
+//! `eval admission`, `inspect`, `check` and `completions`.
 
 use std::io::Write;
 use std::path::Path;
@@ -195,5 +195,21 @@ fn mistakes_that_would_quietly_switch_a_policy_off_are_pointed_out() -> Result<(
         &json!({"metadata": {"labels": {"tier": "a"}}}),
     );
     assert_eq!(eval(&format!("---\n{namespace}\n---\n{pod}"))?.status, 1);
+    Ok(())
+}
+
+#[test]
+fn bash_completes_commands_and_flags() -> Result<()> {
+    let files = Scratch::new()?;
+    let script = quarterdeck(files.path(), &["completions", "bash"], "")?.stdout;
+    let tab = r#"source "$0"
+        tab() {
+            COMP_WORDS=(quarterdeck "$@") COMP_CWORD=$#
+            _quarterdeck quarterdeck "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}"
+        }
+        tab stat; tab run --plu"#;
+    let shell =
+        Command::new("bash").args(["-c", tab]).arg(files.write("script", script)?).output()?;
+    assert_eq!(String::from_utf8(shell.stdout)?, "status\n--plugins\n");
     Ok(())
 }

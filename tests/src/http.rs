@@ -85,6 +85,11 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// Whether the server has ended it.
+    pub fn is_closed(&self) -> bool {
+        self.sender.is_closed()
+    }
+
     /// Sends any bytes, labelled as JSON, and reads the whole answer.
     pub async fn send(&mut self, method: Method, path: &str, body: Bytes) -> Result<Response> {
         let request = Request::builder()

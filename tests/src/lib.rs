@@ -56,7 +56,7 @@ pub use pair::Pair;
 pub use peering::Peering;
 pub use plugin_dir::PluginDir;
 pub use pod_servers::{Hit, PodServers};
-pub use ports::{free_address, retry_taken_ports};
+pub use ports::{allow_many_sockets, free_address, retry_taken_ports};
 pub use process::Process;
 pub use real_node::RealNode;
 pub use recording::record_every_interface;

@@ -13,12 +13,11 @@ use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use crate::free_address;
+use crate::{allow_many_sockets, free_address};
 
 /// A request that a pod got.
 #[derive(Debug, Clone, PartialEq)]
@@ -48,8 +47,7 @@ struct State {
 impl PodServers {
     /// No servers yet.
     pub fn new() -> Result<Self> {
-        let files = getrlimit(Resource::Nofile).maximum;
-        setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })?;
+        allow_many_sockets()?;
         Ok(Self { port: free_address()?.port(), state: Arc::default(), servers: HashMap::new() })
     }
 

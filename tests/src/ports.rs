@@ -1,10 +1,11 @@
-//! Choosing loopback ports.
+//! Choosing loopback ports, and having enough sockets.
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Below the range that the kernel hands out, so that no outgoing connection takes the port of a
 /// server that is being restarted.
@@ -31,4 +32,11 @@ pub async fn retry_taken_ports<T>(mut start: impl AsyncFnMut() -> Result<T>) -> 
         }
     }
     start().await
+}
+
+/// Lets this process open as many files as the system allows it.
+pub fn allow_many_sockets() -> Result<()> {
+    let files = getrlimit(Resource::Nofile).maximum;
+    setrlimit(Resource::Nofile, Rlimit { current: files, maximum: files })
+        .context("raising the limit of open files")
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use futures::StreamExt;
 use quarterdeck_testbed::figures::{Report, milliseconds, peak_megabytes, percentile};
-use quarterdeck_testbed::{Daemon, objects, try_eventually};
+use quarterdeck_testbed::{Daemon, allow_many_sockets, objects, try_eventually};
 use tokio::time::{interval, sleep};
 
 use crate::load::{Review, Webhook};
@@ -19,6 +19,7 @@ const IN_FLIGHT: usize = 1800;
 const DURATION: Duration = Duration::from_secs(30);
 
 pub async fn run(report: &mut Report) -> Result<()> {
+    allow_many_sockets()?;
     let daemon = Daemon::offline(&[]).plugin_with("probe", YAML).start().await?;
     let (webhook, review) = (
         Webhook { endpoint: daemon.webhook().await?, path: "/validate" },

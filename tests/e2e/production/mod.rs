@@ -2,6 +2,7 @@
 
 mod certificates;
 mod chart;
+mod connections;
 mod leadership;
 mod monitoring;
 mod reloads;

@@ -40,7 +40,9 @@ struct Launcher {
 
 impl Launcher {
     async fn launch(&self, args: &[OsString]) -> Result<Process> {
-        let mut command = Command::new(daemon_binary()?);
+        // With the limit of open files that a container or a service starts with.
+        let mut command = Command::new("sh");
+        command.args(["-c", r#"ulimit -Sn 1024 && exec "$0" "$@""#]).arg(daemon_binary()?);
         command.args(["run", "--log-format", "json"]);
         command.arg(format!("--listen={}", self.webhook));
         command.arg(format!("--admin-listen={}", self.admin));

@@ -14,6 +14,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
 use hyper_util::service::TowerToHyperService;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
 use tokio::time::{interval, timeout};
@@ -28,6 +29,8 @@ use crate::replicas::Replicas;
 const MAX_CONNECTIONS: usize = 4096;
 /// From here on idle ones are closed, or what a burst left behind would keep every new caller out.
 const CROWDED: usize = 3072;
+/// As many again, for forwarded calls, probes and everything else.
+const OPEN_FILES: u64 = 2 * MAX_CONNECTIONS as u64;
 const CHECK: Duration = Duration::from_secs(1);
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,6 +82,7 @@ pub async fn serve(
     anonymous: Router,
     admin: &Admin,
 ) {
+    make_room_for_connections();
     let mut http = auto::Builder::new(TokioExecutor::new());
     http.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT);
     // Turns each handler into a route once, rather than for every request.
@@ -129,6 +133,21 @@ pub async fn serve(
     connections.close();
     if timeout(DRAIN_TIMEOUT, connections.wait()).await.is_err() {
         tracing::warn!("gave up waiting for open requests");
+    }
+}
+
+/// systemd and containerd start a process with a soft limit of 1,024 open files. A burst would use
+/// them all, and leave none for reading plugins or calling the API server.
+fn make_room_for_connections() {
+    let limit = getrlimit(Resource::Nofile);
+    let [current, maximum] = [limit.current, limit.maximum].map(|it| it.unwrap_or(u64::MAX));
+    let raised = Rlimit { current: Some(OPEN_FILES.max(current).min(maximum)), ..limit };
+    if setrlimit(Resource::Nofile, raised).is_err() || maximum < OPEN_FILES {
+        tracing::warn!(
+            wanted = OPEN_FILES,
+            maximum,
+            "a burst of callers could use up the open files"
+        );
     }
 }
 
