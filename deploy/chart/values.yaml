@@ -14,6 +14,7 @@ pluginConfigMaps: [plugins]
 registrySecret: ""
 
 # The daemon's file. RBAC follows from what it switches on. Changes restart the pods.
+# The root is read-only, so a decisionLog.path must be in /tmp or on one of extraVolumes.
 config:
   unconfiguredPlugins: monitor
   # What the daemon's pods cannot start without, if it is outside kube-system: the CNI, a registry.

@@ -34,8 +34,8 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: More than one call in twenty to {{ $labels.plugin }} fails.
-      - alert: QuarterdeckPluginDidNotLoad
-        expr: max by (state) (quarterdeck_plugins{state=~"stale|broken"}) > 0
+      - alert: QuarterdeckPluginNotServing
+        expr: max by (state) (quarterdeck_plugins{state=~"stale|broken|off"}) > 0
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -45,7 +45,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: There is a {{ $labels.part }} error, so changes to plugins may not take effect.
+          summary: There is a {{ $labels.part }} error, so plugins, or changes to them, may not be in force.
       - alert: QuarterdeckOverloaded
         expr: >-
           sum(rate(quarterdeck_shed_total[5m])) > 0

@@ -24,11 +24,12 @@ pub fn build() -> Result<()> {
         copy(&guests::module(name), &dist.join(format!("plugins/{name}.wasm")))?;
     }
 
-    let archive =
-        dist.join(format!("quarterdeck-{}-{ARCH}-{OS}.tar.gz", env!("CARGO_PKG_VERSION")));
+    let name = format!("quarterdeck-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
+    let archive = dist.join(format!("{name}.tar.gz"));
     let mut tar = Command::new("tar");
-    tar.arg("-czf").arg(&archive).arg("-C").arg(&dist).args(["bin", "plugins"]);
-    run(tar.arg("-C").arg(workspace::root()).args(["LICENSE", "README.md"]))?;
+    tar.arg("-czf").arg(&archive).arg(format!("--transform=s,^,{name}/,"));
+    tar.arg("-C").arg(&dist).args(["bin", "plugins"]);
+    run(tar.arg("-C").arg(workspace::root()).args(["LICENSE", "README.md", "deploy", "docs"]))?;
     println!("{}", archive.display());
     Ok(())
 }

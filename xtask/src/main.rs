@@ -71,7 +71,7 @@ fn lint() -> Result<()> {
         .current_dir(workspace::root())
         .arg(".github/workflows/release.yaml"))?;
     run(Command::new(programs::helm()?)
-        .args(["lint", "--strict", "--quiet"])
+        .args(["lint", "--strict", "--quiet", "--namespace", "quarterdeck"])
         .arg(workspace::root().join("deploy/chart")))?;
     run(workspace::cargo().args(["clippy", "--workspace", "--all-targets"]).args(DENY_WARNINGS))?;
     run(guests::cargo("clippy", &guests::all()?)?.args(DENY_WARNINGS))

@@ -1,3 +1,6 @@
+{{- if eq .Release.Namespace "default" }}
+{{- fail "Give Quarterdeck a --namespace of its own, since no plugin is asked about that one." }}
+{{- end }}
 # The chart makes these empty and the daemon fills them. So the daemon needs no leave to create
 # them, and they go with the release.
 {{- range list "Validating" "Mutating" }}

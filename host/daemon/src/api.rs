@@ -27,9 +27,11 @@ pub async fn connect(kubeconfig: Option<&Path>) -> Result<Client> {
             };
             read.await.with_context(|| format!("reading the kubeconfig {}", path.display()))?
         }
-        None => kube::Config::infer()
-            .await
-            .context("finding a cluster (give --kubeconfig, or --objects to run without one)")?,
+        // Its error is a chain that says the same thing three times.
+        None => kube::Config::infer().await.map_err(|error| {
+            let cause = std::error::Error::source(&error).map(ToString::to_string);
+            anyhow!("finding a cluster (see --kubeconfig): {}", cause.unwrap_or(error.to_string()))
+        })?,
     };
     Client::try_from(config).context("making the Kubernetes client")
 }

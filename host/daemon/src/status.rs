@@ -26,6 +26,8 @@ pub struct Status {
     pub directory_error: Option<String>,
     pub registration_error: Option<String>,
     pub stray_files: Vec<String>,
+    /// What the annotation that switches plugins off says.
+    pub switched_off: Vec<String>,
     pub plugins: Vec<PluginStatus>,
     pub pools: BTreeMap<String, PoolStatus>,
     pub capacity_reports: Vec<ReportStatus>,
@@ -77,6 +79,7 @@ impl Status {
             generation: set.generation,
             directory_error: set.directory_error.clone(),
             stray_files: set.strays.clone(),
+            switched_off: set.switched_off.iter().cloned().collect(),
             plugins: plugins.collect(),
             ..Self::default()
         }

@@ -73,6 +73,11 @@ fn keys<T: DeserializeOwned>(path: &str, wrap: &dyn Fn(Value) -> Value) -> Vec<S
     lines
 }
 
+fn schema() -> Value {
+    serde_json::from_slice(&fs::read(root().join("deploy/chart/values.schema.json")).unwrap())
+        .unwrap()
+}
+
 fn values(schema: &Value, path: &str) -> Vec<String> {
     let properties = schema["properties"].as_object().into_iter().flatten();
     let each = properties.map(|(key, it)| (format!("{path}.{key}"), it));
@@ -96,8 +101,6 @@ fn literals(openings: &[&str]) -> Vec<String> {
 
 #[test]
 fn the_public_surface_is_the_pinned_one() {
-    let schema =
-        serde_json::from_slice(&fs::read(root().join("deploy/chart/values.schema.json")).unwrap());
     let stored = sources(&root().join("tests/fixtures/stored"));
     let stored = stored
         .iter()
@@ -109,7 +112,7 @@ fn the_public_surface_is_the_pinned_one() {
         ("Routes", literals(&routes).iter().map(|it| format!("/{it}")).collect()),
         ("The daemon's file", keys::<crate::config::Config>("", &|it| it)),
         ("A plugin's file", keys::<PluginConfig>("", &|it| it)),
-        ("The chart's values", values(&schema.unwrap(), "")),
+        ("The chart's values", values(&schema(), "")),
         ("Names after quarterdeck.dev/", literals(&["\"quarterdeck.dev/"])),
         ("Metrics", literals(&["registry.register(\""])),
         ("Stored formats, each read by a test beside its code", stored.collect()),
@@ -133,4 +136,13 @@ fn the_public_surface_is_the_pinned_one() {
         only_in(&pinned, &actual),
         only_in(&actual, &pinned),
     );
+}
+
+#[test]
+fn the_chart_knows_the_keys_of_a_plugin() {
+    let known =
+        &schema()["definitions"]["plugins"]["additionalProperties"]["propertyNames"]["enum"];
+    let paths = keys::<PluginConfig>("", &|it| it);
+    let own = BTreeSet::from_iter(paths.iter().filter_map(|it| it.split(['.', ':', '[']).nth(1)));
+    assert_eq!(*known, json!(own));
 }

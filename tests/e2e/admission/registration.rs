@@ -86,6 +86,8 @@ async fn configurations_are_made_only_when_asked_and_stay_deleted() -> Result<()
         .start()
         .await?;
     assert!(!exists(VALIDATING).await && !exists(MUTATING).await);
+    let absence = "ValidatingWebhookConfiguration quarterdeck does not exist";
+    eventually("it warns", async || daemon.log().contains(absence)).await;
 
     daemon.args.push("--create-webhooks".into());
     daemon.restart().await?;
@@ -103,6 +105,24 @@ async fn configurations_are_made_only_when_asked_and_stay_deleted() -> Result<()
     until_entries(&cluster, MUTATING, &["b Fail"]).await;
     daemon.until_registered("b").await?;
     assert!(!exists(VALIDATING).await);
+    assert!(daemon.status().await?["registrationError"].to_string().contains(absence));
+    assert_eq!(daemon.metric("quarterdeck_problem", &[("part", "registration")]).await?, 1.0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn asking_for_configurations_does_not_take_over_those_of_an_installation() -> Result<()> {
+    let cluster = ControlPlane::start().await?;
+    let service = "webhooks: {create: true, service: {namespace: quarterdeck, name: quarterdeck}}";
+    let installed = Daemon::on(&cluster).plugin_dir(probes([("real", "")])?).config(service);
+    let installed = installed.spawn().await?;
+    until_entries(&cluster, VALIDATING, &["real Ignore"]).await;
+    drop(installed);
+
+    let laptop = Daemon::on(&cluster).plugin_dir(probes([("trial", "")])?).create_webhooks();
+    let laptop = laptop.start().await?;
+    eventually("it stands back", async || laptop.log().contains("belongs to a daemon at")).await;
+    until_entries(&cluster, VALIDATING, &["real Ignore"]).await;
     Ok(())
 }
 

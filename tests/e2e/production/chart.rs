@@ -240,6 +240,7 @@ async fn each_feature_brings_its_own_rights_and_every_value_makes_valid_objects(
         json!({"replica": 3}),
         json!({"config": {"unconfiguredPlugins": null}}),
         json!({"antiAffinity": true}),
+        json!({"plugins": {"a": {"mod": "monitor"}}}),
         json!({"plugins": {"a": {"source": "oci://a.io/b:v1"}}}),
     ] {
         let error = helm(admin, "template", &mistake).await.unwrap_err().to_string();

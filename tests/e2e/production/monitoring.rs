@@ -95,6 +95,13 @@ async fn status_and_explain_cover_both_replicas_for_whoever_is_bound_to_the_view
     }
     let mailbox = objects::reference("v1", "ConfigMap", "quarterdeck", "quarterdeck-questions");
     assert_eq!(cluster.admin.get(&mailbox).await?["data"], Value::Null);
+
+    // Without the chart, the first to ask makes it.
+    cluster.admin.delete(&mailbox).await?;
+    eventually("the replica that runs answers", async || {
+        anyhow::Ok(as_user(&cluster.admin, &["status"]).await?.stdout.contains("stale"))
+    })
+    .await;
     Ok(())
 }
 
@@ -183,7 +190,7 @@ async fn every_panel_has_data_and_the_alerts_follow_what_happens() -> Result<()>
     until_alerts(&[]).await;
     probe::install(&daemon.plugins, "a", "settings: {panic: now}")?;
     daemon.plugins.install_bytes("b", "junk")?;
-    until_alerts(&["PluginDidNotLoad", "PluginFailing", "PluginPaused"]).await;
+    until_alerts(&["PluginFailing", "PluginNotServing", "PluginPaused"]).await;
 
     let dashboard: Value = serde_json::from_slice(&std::fs::read(folder.join("dashboard.json"))?)?;
     for target in dashboard["panels"]

@@ -1,5 +1,6 @@
 //! The runbook's own commands, against a daemon that is healthy, hung or absent.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -8,6 +9,7 @@ use quarterdeck_tools::{output, programs, workspace};
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::commands::quarterdeck;
 use crate::probe::{probes, rules, until_refused};
 
 /// Runs the block of commands under a heading.
@@ -57,5 +59,28 @@ async fn it_frees_a_cluster_in_which_everything_is_denied() -> Result<()> {
         daemon.restart().await?;
     }
     until_refused("first: never", create).await;
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_name_in_the_error_switches_a_plugin_off_and_status_shows_what_is_ignored() -> Result<()>
+{
+    let cluster = ControlPlane::start().await?;
+    let plugins = probes([("No_pods", "settings: {deny: never}")])?;
+    plugins.configure("mistyped", "mode: enforce")?;
+    let daemon = Daemon::on(&cluster).plugin_dir(plugins).create_webhooks().start().await?;
+    let create = async || cluster.admin.dry_run(&objects::pod("web")).await;
+    let error = until_refused("never", create).await;
+
+    let names = format!("{}, true", error.split('"').nth(1).context("no webhook is named")?);
+    let patch = json!({"metadata": {"annotations": {"quarterdeck.dev/disabled": names}}});
+    cluster.admin.patch(&super::validating(), &patch).await?;
+    eventually("it lets go", create).await;
+    let admin = daemon.admin_address().to_string();
+    let shown = quarterdeck(Path::new("/"), &["status", "--admin", &admin], "")?;
+    assert_eq!(shown.status, 1);
+    for text in ["`No_pods` off\n", "`true` off, but no plugin", "! mistyped.yaml has no .wasm"] {
+        assert!(shown.stdout.contains(text), "{text} is not in {}", shown.stdout);
+    }
     Ok(())
 }

@@ -60,6 +60,30 @@ async fn another_client_finds_the_cncf_layout_and_pushing_again_changes_nothing(
 }
 
 #[tokio::test]
+async fn a_yaml_is_replaced_only_after_a_push_and_never_beside_its_module() -> Result<()> {
+    let (mut registry, project, policies) =
+        (Registry::start().await?, PluginDir::new()?, Scratch::new()?);
+    project.install_with("probe", "mode: monitor")?;
+    let config = json!({"registries": {"credentialsFile": registry.log_in(Registry::PASSWORD)?}});
+    policies.write("config", config.to_string())?;
+    let (name, wasm) =
+        (format!("{}/team/probe", registry.address), project.path().join("probe.wasm"));
+    let push = |yaml: &str| {
+        let args = ["push", wasm.to_str().unwrap(), &name, "--config=config", "--yaml", yaml];
+        quarterdeck(policies.path(), &args, "")
+    };
+
+    assert_eq!(push("a.yaml")?.stderr, "");
+    let written = fs::read_to_string(policies.path().join("a.yaml"))?;
+    assert!(written.starts_with("source: oci://") && written.ends_with("mode: monitor"));
+    assert!(push(wasm.with_extension("yaml").to_str().unwrap())?.stderr.contains("another folder"));
+    registry.stop();
+    assert_eq!(push("a.yaml")?.status, 2);
+    assert_eq!(fs::read_to_string(policies.path().join("a.yaml"))?, written);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_pull_outlasts_bad_credentials_a_dead_registry_and_a_bad_digest() -> Result<()> {
     let (mut registry, plugins) = (Registry::start().await?, PluginDir::new()?);
     let yaml = push(&registry, "probe", "settings: {deny: pulled}")?;
@@ -87,7 +111,9 @@ async fn a_pull_outlasts_bad_credentials_a_dead_registry_and_a_bad_digest() -> R
     for (yaml, error) in [
         (&*unknown, "manifest unknown"),
         ("source: a.io/b:v1", "pinned by digest"),
-        ("{sorce", "a.yaml"),
+        ("{sorce", "a.yaml: line 1"),
+        // As a failed `quarterdeck push … > a.yaml` leaves it.
+        ("", "lost its `source`"),
     ] {
         daemon.plugins.configure("a", yaml)?;
         until_error(&daemon, "stale", error).await;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use axum::http::{Request, header};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::body::Bytes;
@@ -53,13 +53,16 @@ impl Daemons {
                 answer.with_context(|| format!("asking the daemon at {address} (see --admin)"))?;
             return Ok(vec![(address.into(), Ok(answer))]);
         }
-        let client = api::connect(self.kubeconfig.as_deref()).await.context(USE_ADMIN)?;
-        let groups = api::answered_within(TIMEOUT, self.find(&client))
+        let client = api::connect(self.kubeconfig.as_deref())
+            .await
+            .map_err(|error| anyhow!("{error:#}; {USE_ADMIN}"))?;
+        let (namespaces, groups) = api::answered_within(TIMEOUT, self.find(&client))
             .await
             .context("looking for replicas")?;
         ensure!(
             !groups.is_empty(),
-            "no replica is running, unless elsewhere (see --daemon-namespace); {USE_ADMIN}"
+            "no replica is running in the namespace {namespaces}: look at its pods, or give \
+             --daemon-namespace; {USE_ADMIN}"
         );
         let mut answers = Vec::new();
         for group in groups {
@@ -76,8 +79,9 @@ impl Daemons {
         Ok(answers)
     }
 
-    /// Not just anywhere, since a tenant can make a Lease that looks like a replica's.
-    async fn find(&self, client: &Client) -> kube::Result<Vec<Group>> {
+    /// Returns where it looked too: not just anywhere, since a tenant can make a Lease that looks
+    /// like a replica's.
+    async fn find(&self, client: &Client) -> kube::Result<(String, Vec<Group>)> {
         let mut namespaces = BTreeSet::from_iter(self.daemon_namespace.clone());
         if namespaces.is_empty() {
             let listed = Api::<ValidatingWebhookConfiguration>::all(client.clone())
@@ -95,7 +99,7 @@ impl Daemons {
         for namespace in &namespaces {
             groups.extend(Group::find(client, namespace).await?);
         }
-        Ok(groups)
+        Ok((Vec::from_iter(namespaces).join(" or "), groups))
     }
 }
 
@@ -108,7 +112,9 @@ async fn fetch(address: &str, question: &Question) -> Result<Bytes> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     let _driver = JoinSet::from_iter([connection]);
     let request = Request::get(path).header(header::HOST, address).body(Empty::<Bytes>::new())?;
-    let (head, body) = sender.send_request(request).await?.into_parts();
+    let response = sender.send_request(request).await;
+    let (head, body) =
+        response.context("no plain HTTP came back; is that the HTTPS port?")?.into_parts();
     let body = Limited::new(body, MAX_REPLY)
         .collect()
         .await

@@ -69,7 +69,8 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     config.webhooks.create |= args.create_webhooks;
 
     let (client, model) = if args.objects.is_empty() {
-        let client = api::connect(args.kubeconfig.as_deref()).await?;
+        let client = api::connect(args.kubeconfig.as_deref()).await;
+        let client = client.context("without --objects, the daemon needs a cluster")?;
         (Some(client.clone()), Model::watching(client)?)
     } else {
         if config.audit.enabled {

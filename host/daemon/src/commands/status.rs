@@ -45,6 +45,13 @@ fn problems(status: &Status) -> Vec<String> {
     problems.extend(
         [&status.directory_error, &status.registration_error].into_iter().flatten().cloned(),
     );
+    let strays = status.stray_files.iter();
+    problems.extend(strays.map(|it| format!("{it} has no .wasm and no `source`, and is ignored")));
+    problems.extend(status.switched_off.iter().map(|name| {
+        let is_known = name == "all" || status.plugins.iter().any(|it| it.name == *name);
+        let but = if is_known { "" } else { ", but no plugin has that name" };
+        format!("the annotation quarterdeck.dev/disabled switches `{name}` off{but}")
+    }));
     for PluginStatus { name, error, paused, .. } in &status.plugins {
         problems.extend(error.iter().map(|error| format!("{name}: {error}")));
         problems.extend(

@@ -1,6 +1,8 @@
 //! `quarterdeck push`: publishes a plugin, and prints the `.yaml` that names it.
 
+use std::fs::Permissions;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -29,12 +31,15 @@ pub struct Args {
     /// Where to put it. The tag is `latest` if there is none.
     #[arg(value_name = "REGISTRY/REPOSITORY[:TAG]")]
     name: String,
+    /// Write the `.yaml` here instead of printing it. Unlike `>`, a failure leaves the file as it was.
+    #[arg(long, value_name = "FILE")]
+    yaml: Option<PathBuf>,
     /// The daemon's configuration file, for its `registries`.
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
 
-pub fn run(Args { file, name, config }: Args) -> Result<()> {
+pub fn run(Args { file, name, yaml, config }: Args) -> Result<()> {
     let config = Config::read(config.as_deref())?;
     let name = name.strip_prefix("oci://").unwrap_or(&name);
     let (registry, repository, tag) =
@@ -45,6 +50,15 @@ pub fn run(Args { file, name, config }: Args) -> Result<()> {
     };
     let (module, wasm) = read().with_context(|| file.display().to_string())?;
     let settings = settings_beside(&file)?;
+    if let Some(yaml) = &yaml {
+        let module = yaml.with_extension("wasm");
+        ensure!(
+            !module.exists(),
+            "{}: a `source` cannot stand beside {}; choose another folder",
+            yaml.display(),
+            module.display()
+        );
+    }
 
     let (imports, exports) = module.imports_and_exports();
     let description = json!({
@@ -83,7 +97,20 @@ pub fn run(Args { file, name, config }: Args) -> Result<()> {
             .map_err(cause)
     };
     block_on(upload).with_context(|| format!("pushing to {name}"))?;
-    Ok(io::stdout().write_all(with_source(&source, &settings).as_bytes())?)
+    let text = with_source(&source, &settings);
+    match yaml {
+        Some(path) => replace(&path, &text).with_context(|| format!("writing {}", path.display())),
+        None => Ok(io::stdout().write_all(text.as_bytes())?),
+    }
+}
+
+/// In one step, so that a daemon reads the old file or the new one.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(path.parent().unwrap_or(path))?;
+    file.write_all(text.as_bytes())?;
+    Ok(file.persist(path).map(drop)?)
 }
 
 fn settings_beside(wasm: &Path) -> Result<String> {

@@ -82,10 +82,11 @@ impl Group {
         let post = async {
             match target.patch(client, &json!({"data": data})).await {
                 Err(error) if api::status_code(&error) == Some(404) => {
+                    let metadata = json!({"name": &*key.name});
                     target
                         .apply(
                             client,
-                            &json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data}),
+                            &json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}),
                         )
                         .await
                 }

@@ -106,14 +106,16 @@ impl Loader {
         let last_good = earlier.and_then(|loaded| loaded.slot.as_ref()?.plugin());
         let yaml_name = files.yaml.first().map(Entry::name).unwrap_or_default();
         let mut unread = yaml.is_err();
-        // A mistake in such a file must not pass for the removal of its plugin.
-        let seems_sourced = earlier.is_some_and(|it| it.files.wasm.is_none())
-            || yaml.as_ref().is_ok_and(|it| it.as_deref().is_some_and(mentions_a_source));
+        // A mistake in such a file, or its being emptied, must not pass for the removal of its plugin.
+        let was_sourced = earlier.is_some_and(|it| it.files.wasm.is_none());
+        let seems_sourced =
+            yaml.as_ref().is_ok_and(|it| it.as_deref().is_some_and(mentions_a_source));
         let config = yaml.and_then(|yaml| match yaml {
             Some(yaml) => PluginConfig::parse(&yaml).context(yaml_name.clone()),
             None => Ok(PluginConfig::unconfigured(self.unconfigured)),
         });
-        if wasm.is_none() && !config.as_ref().map_or(seems_sourced, |it| it.source.is_some()) {
+        let is_sourced = config.as_ref().map_or(seems_sourced, |it| it.source.is_some());
+        if wasm.is_none() && !was_sourced && !is_sourced {
             return Loaded { files, unread, slot: None };
         }
         let readable_config = config.as_ref().ok().cloned().map(Arc::new);
@@ -131,7 +133,10 @@ impl Loader {
                     let wasm = fetcher.and_then(|it| self.sandbox.fetched(source, it));
                     (wasm.context(origin.clone()), origin)
                 }
-                _ => {
+                (None, None) => {
+                    bail!("{yaml_name}: it has lost its `source`; to remove the plugin, delete the file")
+                }
+                (Some(_), Some(_)) => {
                     bail!("{yaml_name}: it has a `source`, and there is also {name}.wasm; keep one")
                 }
             };

@@ -44,7 +44,16 @@ pub fn is_managed(entry: &Value) -> bool {
 
 /// The slug in the name of a plugin's entry.
 pub fn slug_of(entry: &Value) -> Option<&str> {
-    let name = entry["name"].as_str()?;
+    slug_in(entry["name"].as_str()?)
+}
+
+/// Someone who is blocked may well give the name in kubectl's error, which is the entry's.
+pub fn plugin_meant_by<'a>(name: &'a str, set: &'a PluginSet) -> &'a str {
+    let plugin = slug_in(name).and_then(|meant| set.slots.keys().find(|it| slug(it) == meant));
+    plugin.map_or(name, String::as_str)
+}
+
+fn slug_in(name: &str) -> Option<&str> {
     name.strip_suffix(SUFFIX)
         .or_else(|| Some(name.strip_suffix(VARIANT_SUFFIX)?.rsplit_once('.')?.0))
 }

@@ -49,11 +49,22 @@ pub(crate) struct Registrar {
     registry: Arc<Registry>,
     configurations: [Configuration; 2],
     address: Address,
-    /// Whether the operator said where the entries should point, or asked for them to be made.
-    address_is_chosen: bool,
+    claim: Claim,
     bundle: watch::Receiver<Bundle>,
     peers: watch::Receiver<Option<Vec<Member>>>,
     last_proof: Option<Instant>,
+    /// Says which configuration the plugins need that does not exist.
+    absence: Option<String>,
+}
+
+/// Which entries that point elsewhere the daemon may take over. A daemon that is tried out on a
+/// laptop must not take those of the cluster's real one.
+enum Claim {
+    None,
+    /// It was asked to make configurations, so those at this `https://IP:` on another port.
+    Host(String),
+    /// It was told where entries should point.
+    All,
 }
 
 impl Registrar {
@@ -72,10 +83,15 @@ impl Registrar {
             address.is_some() || !(webhooks.create && listen.ip().is_unspecified()),
             "the API server cannot call {listen}; set `webhooks.url` or `webhooks.service`"
         );
+        let claim = match listen.to_string().rsplit_once(':') {
+            _ if address.is_some() => Claim::All,
+            Some((ip, _)) if webhooks.create => Claim::Host(format!("https://{ip}:")),
+            _ => Claim::None,
+        };
         Ok(Self {
             configurations: [Phase::Mutate, Phase::Validate]
                 .map(|phase| Configuration::new(&client, phase, webhooks)),
-            address_is_chosen: address.is_some() || webhooks.create,
+            claim,
             address: address.unwrap_or_else(|| Address::Url(format!("https://{listen}"))),
             client,
             admission: admin.admission.clone(),
@@ -86,6 +102,7 @@ impl Registrar {
                 .as_ref()
                 .map_or(watch::channel(None).1, |it| it.peers.subscribe()),
             last_proof: None,
+            absence: None,
         })
     }
 
@@ -132,11 +149,12 @@ impl Registrar {
     }
 
     async fn read(&mut self) -> Result<()> {
-        let mut switched_off = BTreeSet::new();
+        let (mut switched_off, set) = (BTreeSet::new(), self.registry.current());
         for configuration in &mut self.configurations {
             configuration.read().await?;
             let names = configuration.annotation(DISABLED).unwrap_or_default().split(',');
-            switched_off.extend(names.map(str::trim).filter(|it| !it.is_empty()).map(String::from));
+            let names = names.map(str::trim).filter(|it| !it.is_empty());
+            switched_off.extend(names.map(|name| entry::plugin_meant_by(name, &set).to_owned()));
         }
         self.registry.switch_off(switched_off);
         self.publish_entries();
@@ -146,6 +164,7 @@ impl Registrar {
     /// Returns whether the entries are as they should be. Without a term, it only looks.
     async fn bring_in_step(&mut self, set: &PluginSet, term: Option<&Term>) -> Result<bool> {
         let wanted = self.wanted(set).await?;
+        self.note_absence(&wanted);
         let mut pairs = self.configurations.iter().zip(&wanted);
         let Some(Term { client, .. }) = term else {
             return Ok(pairs.all(|(it, entries)| it.has(entries)));
@@ -172,7 +191,7 @@ impl Registrar {
             ensure!(
                 configuration.entries().iter().all(|entry| self.may_take(entry)),
                 "{configuration} belongs to a daemon at another address; to take it over, set \
-                 `webhooks.url` or `webhooks.service`, or pass --create-webhooks"
+                 `webhooks.url` or `webhooks.service`, or else use another `webhooks.name`"
             );
         }
         let own_user = self.own_user().await?;
@@ -194,6 +213,21 @@ impl Registrar {
             wanted[last].push(template.reach());
         }
         Ok(wanted)
+    }
+
+    fn note_absence(&mut self, wanted: &[Vec<Value>]) {
+        let mut pairs = self.configurations.iter().zip(wanted);
+        let absence =
+            pairs.rfind(|(it, entries)| !it.exists() && !entries.is_empty()).map(|(it, _)| {
+                format!(
+                    "{it} does not exist, so the API server does not ask its plugins; \
+                 run `helm upgrade`, or start with --create-webhooks"
+                )
+            });
+        if let Some(absence) = absence.as_ref().filter(|_| absence != self.absence) {
+            tracing::warn!("{absence}");
+        }
+        self.absence = absence;
     }
 
     /// The same entries, except that none begins to fail closed. One that already does must go on,
@@ -248,6 +282,8 @@ impl Registrar {
         if error.is_some() && error != self.admission.registered.borrow().error {
             tracing::warn!(error, "cannot keep the webhook entries in step; trying again");
         }
+        // A daemon that was told nothing of webhooks may be behind the operator's own configuration.
+        let error = error.or(self.absence.clone().filter(|_| !matches!(self.claim, Claim::None)));
         let bundle = self.bundle.borrow().clone();
         self.admission.registered.send_modify(|it| {
             it.is_outdated &= !it.trusts(&bundle);
@@ -255,8 +291,13 @@ impl Registrar {
         });
     }
 
-    /// Or a daemon tried out on a laptop would take over the entries of the cluster's real one.
     fn may_take(&self, entry: &Value) -> bool {
-        self.address_is_chosen || !is_managed(entry) || self.address.is_in(entry)
+        let url = entry["clientConfig"]["url"].as_str().unwrap_or_default();
+        let is_claimed = match &self.claim {
+            Claim::None => false,
+            Claim::Host(prefix) => url.starts_with(prefix),
+            Claim::All => true,
+        };
+        is_claimed || !is_managed(entry) || self.address.is_in(entry)
     }
 }
