@@ -1,5 +1,6 @@
 //! Keeps the entries of the two webhook configurations in step with the plugins.
 
+mod claim;
 mod configuration;
 mod entry;
 pub(crate) mod reach;
@@ -20,6 +21,7 @@ use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
+use self::claim::Claim;
 use self::configuration::Configuration;
 pub(crate) use self::entry::slug;
 use self::entry::{Address, Template, is_managed};
@@ -57,16 +59,6 @@ pub(crate) struct Registrar {
     absence: Option<String>,
 }
 
-/// Which entries that point elsewhere the daemon may take over. A daemon that is tried out on a
-/// laptop must not take those of the cluster's real one.
-enum Claim {
-    None,
-    /// It was asked to make configurations, so those at this `https://IP:` on another port.
-    Host(String),
-    /// It was told where entries should point.
-    All,
-}
-
 impl Registrar {
     pub fn new(
         client: Client,
@@ -83,15 +75,10 @@ impl Registrar {
             address.is_some() || !(webhooks.create && listen.ip().is_unspecified()),
             "the API server cannot call {listen}; set `webhooks.url` or `webhooks.service`"
         );
-        let claim = match listen.to_string().rsplit_once(':') {
-            _ if address.is_some() => Claim::All,
-            Some((ip, _)) if webhooks.create => Claim::Host(format!("https://{ip}:")),
-            _ => Claim::None,
-        };
         Ok(Self {
             configurations: [Phase::Mutate, Phase::Validate]
                 .map(|phase| Configuration::new(&client, phase, webhooks)),
-            claim,
+            claim: Claim::of(webhooks, listen),
             address: address.unwrap_or_else(|| Address::Url(format!("https://{listen}"))),
             client,
             admission: admin.admission.clone(),
@@ -221,7 +208,7 @@ impl Registrar {
             pairs.rfind(|(it, entries)| !it.exists() && !entries.is_empty()).map(|(it, _)| {
                 format!(
                     "{it} does not exist, so the API server does not ask its plugins; \
-                 run `helm upgrade`, or start with --create-webhooks"
+                     run `helm upgrade`, or start with --create-webhooks"
                 )
             });
         if let Some(absence) = absence.as_ref().filter(|_| absence != self.absence) {
@@ -292,12 +279,6 @@ impl Registrar {
     }
 
     fn may_take(&self, entry: &Value) -> bool {
-        let url = entry["clientConfig"]["url"].as_str().unwrap_or_default();
-        let is_claimed = match &self.claim {
-            Claim::None => false,
-            Claim::Host(prefix) => url.starts_with(prefix),
-            Claim::All => true,
-        };
-        is_claimed || !is_managed(entry) || self.address.is_in(entry)
+        self.claim.covers(entry) || !is_managed(entry) || self.address.is_in(entry)
     }
 }
