@@ -3,6 +3,7 @@
 //! No image can run here, so the test starts the binaries with what the chart would mount.
 
 use std::net::SocketAddr;
+use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::config;
@@ -12,7 +13,7 @@ use quarterdeck_testbed::{
     ControlPlane, Daemon, PluginDir, Scratch, Service, eventually, free_address, objects,
     stock_plugin,
 };
-use quarterdeck_tools::workspace;
+use quarterdeck_tools::{output, programs, workspace};
 use serde_json::{Value, json};
 
 use super::{as_user, current_entries};
@@ -246,5 +247,14 @@ async fn each_feature_brings_its_own_rights_and_every_value_makes_valid_objects(
         let error = helm(admin, "template", &mistake).await.unwrap_err().to_string();
         assert!(error.contains("schema"), "{error}");
     }
+    Ok(())
+}
+
+#[test]
+fn it_refuses_to_exempt_the_default_namespace() -> Result<()> {
+    let mut helm = Command::new(programs::helm()?);
+    helm.args(["template", "--namespace=default"]).arg(workspace::root().join("deploy/chart"));
+    let error = output(&mut helm).unwrap_err().to_string();
+    assert!(error.contains("a --namespace of its own"), "{error}");
     Ok(())
 }

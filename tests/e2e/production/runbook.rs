@@ -84,3 +84,19 @@ async fn the_name_in_the_error_switches_a_plugin_off_and_status_shows_what_is_ig
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn status_that_finds_no_daemon_says_what_to_try() -> Result<()> {
+    let cluster = ControlPlane::start().await?;
+    let daemon = Daemon::offline(&[]).start().await?;
+    let https = daemon.webhook_address().to_string();
+    let ask = |args: [&str; 3]| quarterdeck(Path::new("/"), &args, "");
+    for (ran, advice) in [
+        (super::as_user(&cluster.admin, &["status"]).await?, "in the namespace quarterdeck"),
+        (ask(["status", "--kubeconfig", "/missing"])?, "give --admin"),
+        (ask(["status", "--admin", &https])?, "the HTTPS port"),
+    ] {
+        assert!(ran.status == 2 && ran.stderr.contains(advice), "{advice}: {}", ran.stderr);
+    }
+    Ok(())
+}
