@@ -89,7 +89,8 @@ impl Bed {
                 let kind = "ValidatingWebhookConfiguration";
                 let webhooks = objects::reference(ADMISSION_API, kind, "", "quarterdeck");
                 try_eventually("the webhook entry is gone", async || {
-                    self.cluster.admin.get(&webhooks).await.map(|got| got["webhooks"][0].is_null())
+                    let got = self.cluster.admin.get(&webhooks).await;
+                    got.map(|got| !got["webhooks"].to_string().contains(PLUGIN))
                 })
                 .await?;
             }
