@@ -25,10 +25,10 @@ const QUIET: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A folder with the nodes.csv and pods.csv of Alibaba's cluster-trace-gpu-v2023. It is left
-    /// out if it is not there
-    #[arg(long, default_value = "../shared/data/gpu-trace")]
-    trace: PathBuf,
+    /// A folder with the nodes.csv and pods.csv of Alibaba's cluster-trace-gpu-v2023. Without it,
+    /// only the story runs
+    #[arg(long)]
+    trace: Option<PathBuf>,
     /// Take one in this many of the trace's nodes and pods
     #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
     stride: u32,
@@ -51,11 +51,10 @@ struct Outcome {
 }
 
 pub async fn run(options: &Options) -> Result<Report> {
-    let (mut mixes, trace) =
-        (vec![Mix::story()], quarterdeck_tools::workspace::root().join(&options.trace));
-    match trace.is_dir() {
-        true => mixes.push(Mix::trace(&trace, options.stride as usize)?),
-        false => eprintln!("There is no {}, so the trace is left out", trace.display()),
+    let mut mixes = vec![Mix::story()];
+    if let Some(trace) = &options.trace {
+        let trace = quarterdeck_tools::workspace::root().join(trace);
+        mixes.push(Mix::trace(&trace, options.stride as usize)?);
     }
     let (mut report, mut filtered) =
         (Report::new("Sending an oversubscribed mix to a remote cluster"), Vec::new());

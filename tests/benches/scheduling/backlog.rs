@@ -1,5 +1,6 @@
 //! How fast each scheduler drains pods that are already there, so that no controller is measured.
 
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::time::{Duration, Instant};
 
@@ -157,18 +158,27 @@ async fn drain(cluster: &mut ControlPlane, contender: Contender, pods: usize) ->
 
 /// It watches in protobuf and only counts the frames, which costs the API server least.
 async fn time_bindings(user: User, pods: usize) -> Result<Duration> {
-    let request = Request::get(format!("{PODS}?watch=true&fieldSelector=spec.nodeName%21%3D"))
-        .header(header::ACCEPT, "application/vnd.kubernetes.protobuf")
-        .body(Vec::new())?;
-    let client = user.client();
-    let (mut frames, mut first) = (pin!(client.request_stream(request).await?), None);
-    for _ in 0..pods {
-        let mut length = [0; 4];
-        frames.read_exact(&mut length).await.context("reading the watch")?;
-        frames.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize]).await?;
-        first.get_or_insert_with(Instant::now);
+    let (client, mut first) = (user.client(), None);
+    'watch: loop {
+        let request = Request::get(format!("{PODS}?watch=true&fieldSelector=spec.nodeName%21%3D"))
+            .header(header::ACCEPT, "application/vnd.kubernetes.protobuf")
+            .body(Vec::new())?;
+        let mut frames = pin!(client.request_stream(request).await?);
+        for seen in 0..pods {
+            let mut length = [0; 4];
+            match frames.read_exact(&mut length).await {
+                // The API server may end a watch at any time. The next begins with every bound pod.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    eprintln!("The watch ended after {seen} bindings, so this rate may be too low");
+                    continue 'watch;
+                }
+                read => read.context("reading the watch")?,
+            }
+            frames.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize]).await?;
+            first.get_or_insert_with(Instant::now);
+        }
+        return Ok(first.context("there are no pods")?.elapsed());
     }
-    Ok(first.context("there are no pods")?.elapsed())
 }
 
 async fn bind(user: User, pod: String, node: String) -> Result<()> {
