@@ -1,6 +1,6 @@
 //! Writes the `PodScheduled` condition of waiting pods, which is what autoscalers react to.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use quarterdeck_cluster::{Key, Pod};
 use serde_json::json;
 use tokio::sync::Notify;
 
+use super::backlog::Backlog;
 use crate::Host;
 use crate::api::{self, Target};
 use crate::events::{Events, Note, Subject};
@@ -25,8 +26,10 @@ pub(super) struct Conditions {
     host: Arc<Host>,
     client: Client,
     events: Option<Events>,
-    backlog: Mutex<(VecDeque<Key>, HashMap<Key, Condition>)>,
+    backlog: Mutex<Backlog<Condition>>,
     added: Notify,
+    /// The version that each pod was last written over. While the model shows it, it may be behind.
+    overwritten: Mutex<HashMap<Key, Box<str>>>,
 }
 
 pub(super) struct Condition {
@@ -37,9 +40,9 @@ pub(super) struct Condition {
 
 impl Conditions {
     pub fn start(host: Arc<Host>, term: &Term, events: Option<Events>) -> Arc<Self> {
-        let (backlog, added) = Default::default();
-        let conditions =
-            Arc::new(Self { host, client: term.client.clone(), events, backlog, added });
+        let (client, backlog) = (term.client.clone(), Mutex::new(Backlog::new()));
+        let (added, overwritten) = Default::default();
+        let conditions = Arc::new(Self { host, client, events, backlog, added, overwritten });
         for _ in 0..WRITERS {
             term.spawn(conditions.clone().work());
         }
@@ -47,38 +50,30 @@ impl Conditions {
     }
 
     pub fn set(&self, key: Key, condition: Condition) {
-        let (order, latest) = &mut *self.backlog.lock();
-        if latest.insert(key.clone(), condition).is_none() {
-            order.push_back(key);
-            self.added.notify_one();
-        }
-    }
-
-    fn take(&self) -> Option<(Key, Condition)> {
-        let (order, latest) = &mut *self.backlog.lock();
-        latest.remove_entry(&order.pop_front()?)
+        self.backlog.lock().set(key, condition);
+        self.added.notify_one();
     }
 
     async fn work(self: Arc<Self>) {
         loop {
-            let Some((key, condition)) = self.take() else {
+            let Some((key, condition)) = self.backlog.lock().take() else {
                 self.added.notified().await;
                 continue;
             };
-            let Err(error) = self.write(&key, &condition).await else { continue };
-            let pause = match api::status_code(&error) {
-                Some(404) => continue,
-                Some(409) => PAUSE_AFTER_CONFLICT,
+            let written = self.write(&key, &condition).await;
+            let pause = written.err().and_then(|error| match api::status_code(&error) {
+                Some(404) => None,
+                Some(409) => Some(PAUSE_AFTER_CONFLICT),
                 _ => {
                     let error = api::cause(&error);
                     tracing::warn!(pod = %key, error, "cannot say why a pod waits");
-                    PAUSE_AFTER_ERROR
+                    Some(PAUSE_AFTER_ERROR)
                 }
-            };
-            tokio::time::sleep(pause).await;
-            if !self.backlog.lock().1.contains_key(&key) {
-                self.set(key, condition);
+            });
+            if let Some(pause) = pause {
+                tokio::time::sleep(pause).await;
             }
+            self.backlog.lock().finish(key, pause.map(|_| condition));
         }
     }
 
@@ -87,9 +82,11 @@ impl Conditions {
         let pod = self.host.model.snapshot().waiting().get(key).cloned();
         let Some(pod) = pod.filter(|pod| pod.uid == *uid) else { return Ok(()) };
         let Some(pending) = &pod.pending else { return Ok(()) };
-        if pending.condition.as_deref() == Some(message) {
+        let may_be_behind = self.overwritten.lock().get(key) == Some(&pending.resource_version);
+        if pending.condition.as_deref() == Some(message) && !may_be_behind {
             return Ok(());
         }
+        self.note_overwritten(key, &pending.resource_version);
         let mut written = json!({"type": "PodScheduled", "status": "False", "reason": reason});
         written["message"] = (**message).into();
         if pending.condition.is_none() {
@@ -106,6 +103,19 @@ impl Conditions {
         }
         Ok(())
     }
+
+    fn note_overwritten(&self, key: &Key, version: &str) {
+        let mut overwritten = self.overwritten.lock();
+        // Before it grows, it forgets the pods that the model has caught up with.
+        if overwritten.len() == overwritten.capacity() {
+            let snapshot = self.host.model.snapshot();
+            overwritten.retain(|key, version| {
+                let pending = snapshot.waiting().get(key).and_then(|pod| pod.pending.as_ref());
+                pending.is_some_and(|it| it.resource_version == *version)
+            });
+        }
+        overwritten.insert(key.clone(), version.into());
+    }
 }
 
 /// With the reasons that kube-scheduler gives, so that queries for its Events find these too.
@@ -115,4 +125,48 @@ pub(super) fn note(pod: &Pod, reason: &'static str, text: String) -> Note {
     let is_warning = reason != "Scheduled";
     let action = if is_warning { "Scheduling" } else { "Binding" };
     Note { about, is_warning, action, reason, text }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use axum::http::{Request, Response};
+    use kube::client::Body;
+    use quarterdeck_cluster::{Feed, Model};
+    use quarterdeck_runtime::PluginSet;
+    use serde_json::Value;
+    use tokio_util::sync::CancellationToken;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_message_that_comes_back_is_written_though_the_watch_still_shows_it() {
+        let (sent, mut patches) = tokio::sync::mpsc::unbounded_channel();
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let sent = sent.clone();
+            async move {
+                sent.send(request.into_body().collect_bytes().await.unwrap()).unwrap();
+                Ok::<_, Infallible>(Response::new(Body::from(b"{}".to_vec())))
+            }
+        });
+        let (model, key) = (Model::of_manifests(Vec::new()).unwrap(), Key::new(Some("ns"), "a"));
+        let pod = json!({
+            "metadata": {"uid": "u", "resourceVersion": "1"},
+            "status": {"conditions": [{"type": "PodScheduled", "message": "full"}]},
+        });
+        model.simulate(&Feed::Pods, key.clone(), Some(&pod.to_string())).unwrap();
+        let term = Term::until_shutdown(Client::new(server, "ns"), &CancellationToken::new());
+        let host = Host::fixed(PluginSet::default(), model, "".into());
+        let conditions = Conditions::start(host, &term, None);
+
+        for message in ["unknown", "full"] {
+            let condition =
+                Condition { uid: "u".into(), reason: "Unschedulable", message: message.into() };
+            conditions.set(key.clone(), condition);
+            let patch = tokio::time::timeout(Duration::from_secs(30), patches.recv()).await;
+            let patch: Value = serde_json::from_slice(&patch.expect(message).unwrap()).unwrap();
+            assert_eq!(patch["status"]["conditions"][0]["message"], message);
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! The watch-driven scheduler. It decides one pod at a time, and leaves every write to others.
 
+mod backlog;
 mod backoff;
 mod conditions;
 mod queue;
