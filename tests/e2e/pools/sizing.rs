@@ -89,7 +89,8 @@ async fn daemon_sets_take_their_share_and_neither_start_nor_keep_a_node_but_a_cl
     let rig = Rig::start("claims", &json!({}), EAGER, &["daemonset"]).await?;
     let admin = &rig.cluster.admin;
     admin.create(&daemon_set("benchmark", 1)).await?;
-    until_told(&rig.cluster, &admin.create(&job("sixteen")).await?, "no nodes").await;
+    let too_big = admin.create(&job("sixteen")).await?;
+    until_told(&rig.cluster, &too_big, "no nodes").await;
 
     let claim = async |name, length: &str| {
         let data = ["--from-literal=claim=claims", &format!("--from-literal=for={length}")];
@@ -99,6 +100,8 @@ async fn daemon_sets_take_their_share_and_neither_start_nor_keep_a_node_but_a_cl
     };
     claim("typo", "soon").await?;
     until_event(&rig.cluster, "BadClaim", "`for` must be a duration").await;
+    // It could be bound to a new node before the DaemonSet's pod is.
+    admin.delete(&too_big).await?;
     claim("nightly", "1h").await?;
     let granted = r"--for=jsonpath={.metadata.annotations.quarterdeck\.dev/node}";
     admin
