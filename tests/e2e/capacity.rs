@@ -48,6 +48,15 @@ async fn until_only(peering: &Peering, running: usize, text: &str) -> Result<()>
         let told = Vec::from_iter(
             held.iter().map(|pod| objects::condition(pod, "PodScheduled")["message"].to_string()),
         );
+        // kube-scheduler is woken for a pod that would pass, and not for a new reason.
+        let is_outdated = |(pod, told): (&Value, &String)| {
+            pod["spec"]["schedulerName"] == KUBE && !told.contains(text)
+        };
+        if up.len() == running && held.iter().zip(&told).any(is_outdated) {
+            let nudge = ["annotate", "--overwrite", "node", "virtual", "nudge=1"];
+            peering.consumer.admin.kubectl(&nudge).await?;
+            peering.consumer.admin.kubectl(&["annotate", "node", "virtual", "nudge-"]).await?;
+        }
         ensure!(
             up.len() == running && told.iter().all(|it| it.contains(text)),
             "{} run: {told:?}",
@@ -175,9 +184,12 @@ async fn room_is_not_spent_twice_by_a_burst_by_an_old_report_or_after_a_restart(
     let mut daemon = peering.follower(&json!({"staleAfter": "1h"})).plugin(PLUGIN).start().await?;
     peering.consumer.start_scheduler(KUBE, &extender::of_daemon(&daemon).await?).await?;
     let burst = Vec::from_iter((0..20).map(|at| pod(&format!("p{at}"), [KUBE, DIRECT][at % 2], 1)));
-    peering.consumer.admin.create_all(burst.clone()).await?;
+    peering.consumer.admin.create_all(burst).await?;
     until_only(&peering, 2, "needs 1 cpu; the roomiest remote node has 0").await?;
     peering.consumer.stop_scheduler(KUBE);
+    // Those that wait go first, or they would be sent after the room that the others leave.
+    let mut burst = peering.consumer.admin.list("v1", "Pod", "").await?;
+    burst.sort_by_key(objects::is_ready);
     delete_all(&peering.consumer, &burst).await?;
 
     // The report now stands still, and goes on showing 2 CPUs.
