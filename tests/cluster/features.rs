@@ -4,25 +4,16 @@ use anyhow::{Result, ensure};
 use quarterdeck_testbed::chart::{RELEASE, helm};
 use quarterdeck_testbed::objects::{self, merged};
 use quarterdeck_testbed::{eventually, may_run_a_real_node};
-use quarterdeck_tools::image::{self, Variant};
+use quarterdeck_tools::image::Variant;
 use quarterdeck_tools::{programs, workspace};
 use serde_json::{Value, json};
 
-use crate::images;
-use crate::installation::Installation;
+use crate::images::Image;
+use crate::installation::{Installation, quick_to_stop, stock, workload};
 
 fn only(feature: &Value) -> Value {
     let off = json!({"pluginObjects": false, "decisionReviews": false});
     merged(json!({"replicas": 1, "config": off}), feature)
-}
-
-fn stock(name: &str) -> Value {
-    json!({name: {"source": format!("stock:{name}")}})
-}
-
-/// The image's only program ignores SIGTERM.
-fn quick_to_stop(pod: Value) -> Value {
-    merged(pod, &json!({"spec": {"terminationGracePeriodSeconds": 0}}))
 }
 
 #[tokio::test]
@@ -73,29 +64,17 @@ async fn scale_down(release: &Installation) -> Result<()> {
     release
         .upgrade(&only(&json!({"scaleDown": {"enabled": true}, "plugins": stock("deletion-cost")})))
         .await?;
-    let mut deployment = objects::deployment("web", 3);
-    deployment["metadata"]["annotations"] = json!({"quarterdeck.dev/load": "annotation:load"});
-    deployment["spec"]["template"] = quick_to_stop(deployment["spec"]["template"].take());
-    admin.create(&deployment).await?;
-    let until_ready = async |count| {
-        eventually("the Deployment has its pods", async || {
-            let pods = admin.list("v1", "Pod", "app=web").await?;
-            anyhow::Ok((pods.len() == count && pods.iter().all(objects::is_ready)).then_some(pods))
-        })
-        .await
-    };
-    let pods = until_ready(3).await;
-    for (pod, load) in pods.iter().zip(["0", "7", "0"]) {
-        admin.patch(pod, &json!({"metadata": {"annotations": {"load": load}}})).await?;
+    admin.create(&workload("web", 3)).await?;
+    let pods = release.until_ready("app=web", 3).await?;
+    for (pod, load) in pods.iter().zip([0, 7, 0]) {
+        release.set_load(pod, load).await?;
     }
-    eventually("the webhook is registered", async || {
-        let entries =
-            admin.kubectl(&["get", "validatingwebhookconfiguration", RELEASE, "-o=json"]).await?;
-        anyhow::Ok(entries.contains("scale-down.quarterdeck.dev"))
-    })
-    .await;
+    release.until_scale_down_is_guided().await?;
     admin.kubectl(&["scale", "deployment/web", "--replicas=1"]).await?;
-    assert_eq!(objects::name(&until_ready(1).await[0]), objects::name(&pods[1]));
+    assert_eq!(
+        objects::name(&release.until_ready("app=web", 1).await?[0]),
+        objects::name(&pods[1])
+    );
     eventually("an Event says why", async || {
         anyhow::Ok(
             admin.kubectl(&["events", "--for=deployment/web"]).await?.contains("VictimsPicked"),
@@ -166,12 +145,10 @@ async fn pools(release: &Installation) -> Result<()> {
 }
 
 async fn extender(release: &Installation) -> Result<()> {
-    let (admin, files) =
-        (&release.admin, images::with_program(&programs::kubernetes("kube-scheduler")?)?);
-    let archive = files.path().join("image.tar");
-    image::write(&archive, "kube-scheduler", Variant::Plain, files.path())?;
-    release.cluster.node.import(&archive)?;
-    let second = json!({"enabled": true, "replicas": 1, "image": format!("kube-scheduler:{}", Variant::Plain.tag())});
+    let (admin, program) = (&release.admin, programs::kubernetes("kube-scheduler")?);
+    let image = Image::of(&program, &[], "kube-scheduler", Variant::Plain)?;
+    release.cluster.node.import(&image.archive)?;
+    let second = json!({"enabled": true, "replicas": 1, "image": image.name});
     helm(admin, "upgrade", &only(&json!({"kubeScheduler": second}))).await?;
     // In place of the cluster's DNS.
     let service = admin.get(&objects::reference("v1", "Service", RELEASE, RELEASE)).await?;

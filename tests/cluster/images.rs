@@ -10,35 +10,46 @@ use quarterdeck_testbed::{Registry, Scratch, daemon_binary, stock_plugin};
 use quarterdeck_tools::image::{self, Variant};
 use quarterdeck_tools::{guests, output, programs, run};
 
-static FILES: LazyLock<Scratch> = LazyLock::new(|| {
-    let files = with_program(&daemon_binary().unwrap()).unwrap();
-    // It saves time at every later step.
-    run(Command::new("strip").arg(files.path().join("bin/quarterdeck"))).unwrap();
-    for name in guests::stock().unwrap() {
-        let place = files.path().join(format!("plugins/{name}.wasm"));
-        fs::copy(stock_plugin(&name).unwrap(), place).unwrap();
-    }
-    files
-});
+/// An archive for a node to import.
+pub struct Image {
+    pub name: String,
+    pub archive: PathBuf,
+    digest: String,
+    _files: Scratch,
+}
 
-static ARCHIVES: LazyLock<[(PathBuf, String); 2]> = LazyLock::new(|| {
-    Variant::ALL.map(|variant| {
-        let archive = FILES.path().join(format!("image{}.tar", variant.suffix()));
-        let digest = image::write(&archive, "quarterdeck", variant, FILES.path()).unwrap();
-        (archive, digest)
-    })
+impl Image {
+    /// The image of a program, and of stock plugins by their names.
+    pub fn of(
+        program: &Path,
+        plugins: &[(String, PathBuf)],
+        repository: &str,
+        variant: Variant,
+    ) -> Result<Self> {
+        let files = Scratch::new()?;
+        ["bin", "plugins"].iter().try_for_each(|it| fs::create_dir(files.path().join(it)))?;
+        // Leaving out the symbols saves time at every later step.
+        let stripped = files.path().join("bin").join(program.file_name().unwrap());
+        run(Command::new("strip").arg(program).arg("-o").arg(stripped))?;
+        for (name, module) in plugins {
+            fs::copy(module, files.path().join(format!("plugins/{name}.wasm")))?;
+        }
+        let archive = files.path().join("image.tar");
+        let digest = image::write(&archive, repository, variant, files.path())?;
+        let name = format!("docker.io/library/{repository}:{}", variant.tag());
+        Ok(Self { name, archive, digest, _files: files })
+    }
+}
+
+static OWN: LazyLock<[Image; 2]> = LazyLock::new(|| {
+    let with_module = |name: String| (name.clone(), stock_plugin(&name).unwrap());
+    let plugins = Vec::from_iter(guests::stock().unwrap().into_iter().map(with_module));
+    Variant::ALL
+        .map(|it| Image::of(&daemon_binary().unwrap(), &plugins, "quarterdeck", it).unwrap())
 });
 
 pub fn archive(variant: Variant) -> &'static Path {
-    &ARCHIVES[variant as usize].0
-}
-
-/// A folder to make an image of.
-pub fn with_program(program: &Path) -> Result<Scratch> {
-    let files = Scratch::new()?;
-    ["bin", "plugins"].iter().try_for_each(|it| fs::create_dir(files.path().join(it)))?;
-    fs::copy(program, files.path().join("bin").join(program.file_name().unwrap()))?;
-    Ok(files)
+    &OWN[variant as usize].archive
 }
 
 #[test]
@@ -60,8 +71,8 @@ fn the_same_files_give_the_same_image_whoever_wrote_them_and_when() -> Result<()
 
 #[tokio::test]
 async fn a_registry_takes_the_image_under_its_digest_and_it_has_no_shell() -> Result<()> {
-    let (registry, (archive, digest)) =
-        (Registry::start().await?, &ARCHIVES[Variant::Plain as usize]);
+    let (registry, Image { archive, digest, .. }) =
+        (Registry::start().await?, &OWN[Variant::Plain as usize]);
     let oras = |args: &[&str]| {
         output(
             Command::new(programs::oras()?).args(args).env("DOCKER_CONFIG", registry.files.path()),

@@ -1,5 +1,7 @@
 //! A release of the chart on a real cluster.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
 use quarterdeck_testbed::chart::{RELEASE, helm};
 use quarterdeck_testbed::{RealCluster, User, objects, try_eventually};
@@ -8,6 +10,23 @@ use serde_json::{Value, json};
 
 use crate::images;
 
+pub fn stock(name: &str) -> Value {
+    json!({name: {"source": format!("stock:{name}")}})
+}
+
+/// The image's only program ignores SIGTERM.
+pub fn quick_to_stop(pod: Value) -> Value {
+    objects::merged(pod, &json!({"spec": {"terminationGracePeriodSeconds": 0}}))
+}
+
+/// A Deployment whose pods get their load from [`Installation::set_load`].
+pub fn workload(name: &str, replicas: usize) -> Value {
+    let mut deployment = objects::deployment(name, replicas);
+    deployment["metadata"]["annotations"] = json!({"quarterdeck.dev/load": "annotation:load"});
+    deployment["spec"]["template"] = quick_to_stop(deployment["spec"]["template"].take());
+    deployment
+}
+
 pub struct Installation {
     pub cluster: RealCluster,
     pub admin: User,
@@ -15,13 +34,43 @@ pub struct Installation {
 
 impl Installation {
     pub async fn new(values: &Value) -> Result<Self> {
-        let archives = Variant::ALL.map(images::archive);
-        let cluster = RealCluster::start().await?;
-        archives.iter().try_for_each(|it| cluster.node.import(it))?;
-        let this = Self { admin: cluster.control_plane.admin.clone(), cluster };
+        let this = Self::not_yet_made(&[]).await?;
         helm(&this.admin, "install", values).await?;
         this.until_rolled_out().await?;
         Ok(this)
+    }
+
+    /// A cluster that has Quarterdeck's images and some more.
+    pub async fn not_yet_made(more_images: &[&Path]) -> Result<Self> {
+        let archives = Variant::ALL.map(images::archive);
+        let cluster = RealCluster::start().await?;
+        archives.iter().chain(more_images).try_for_each(|it| cluster.node.import(it))?;
+        Ok(Self { admin: cluster.control_plane.admin.clone(), cluster })
+    }
+
+    /// Waits until a selector finds just so many pods that are not being deleted, and all are ready.
+    pub async fn until_ready(&self, selector: &str, count: usize) -> Result<Vec<Value>> {
+        try_eventually(&format!("{count} pods with {selector} are ready"), async || {
+            let mut pods = self.admin.list("v1", "Pod", selector).await?;
+            pods.retain(|it| it["metadata"]["deletionTimestamp"].is_null());
+            let are_ready = pods.len() == count && pods.iter().all(objects::is_ready);
+            ensure!(are_ready, "there are {}: {}", pods.len(), self.describe(&pods));
+            Ok(Some(pods))
+        })
+        .await
+    }
+
+    pub async fn until_scale_down_is_guided(&self) -> Result<()> {
+        let get = ["get", "validatingwebhookconfiguration", RELEASE, "-o=json"];
+        try_eventually("the webhook is registered", async || {
+            anyhow::Ok(self.admin.kubectl(&get).await?.contains("scale-down.quarterdeck.dev"))
+        })
+        .await
+    }
+
+    pub async fn set_load(&self, pod: &Value, load: u32) -> Result<()> {
+        let patch = json!({"metadata": {"annotations": {"load": load.to_string()}}});
+        Ok(self.admin.patch(pod, &patch).await.map(drop)?)
     }
 
     pub async fn upgrade(&self, values: &Value) -> Result<()> {
@@ -67,11 +116,7 @@ impl Installation {
     /// Creates or changes a `Plugin`, and waits for it as a user would.
     pub async fn apply_plugin(&self, name: &str, spec: &Value) -> Result<()> {
         let plugin = objects::plugin(name, spec);
-        if self.admin.create(&plugin).await.is_err() {
-            self.admin
-                .patch(&plugin, &json!([{"op": "replace", "path": "/spec", "value": spec}]))
-                .await?;
-        }
+        self.admin.apply_spec(&plugin).await?;
         let wait = ["wait", "--for=condition=Ready", "--timeout=120s", "plugin", name];
         let waited = self.admin.kubectl(&wait).await;
         ensure!(waited.is_ok(), "{}", self.admin.get(&plugin).await?["status"]);

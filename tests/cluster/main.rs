@@ -6,3 +6,6 @@ mod availability;
 mod features;
 mod images;
 mod installation;
+mod knative;
+mod traffic;
+mod upgrade;

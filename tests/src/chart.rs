@@ -1,5 +1,6 @@
 //! The Helm chart: installing it, and giving a daemon under test only the rights that it grants.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -15,10 +16,16 @@ pub const RELEASE: &str = "quarterdeck";
 
 /// Runs `helm install`, `upgrade`, `template` or `uninstall`, and returns what it printed.
 pub async fn helm(user: &User, verb: &str, values: &Value) -> Result<String> {
+    helm_with(user, &[verb], &workspace::root().join("deploy/chart"), values).await
+}
+
+/// Like [`helm`], with flags after the verb and with any chart.
+pub async fn helm_with(user: &User, args: &[&str], chart: &Path, values: &Value) -> Result<String> {
+    let verb = *args.first().context("Helm needs a verb")?;
     let (files, mut helm) = (Scratch::new()?, Command::new(programs::helm()?));
-    helm.args([verb, RELEASE, "--namespace", RELEASE]);
+    helm.args(args).args([RELEASE, "--namespace", RELEASE]);
     if verb != "uninstall" {
-        helm.arg(workspace::root().join("deploy/chart"));
+        helm.arg(chart);
         helm.arg("--values").arg(files.write("values.json", values.to_string())?);
     }
     helm.args((verb == "install").then_some("--create-namespace"));

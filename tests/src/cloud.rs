@@ -57,6 +57,11 @@ impl Cloud {
         merged(pool, patch)
     }
 
+    /// The folder that the driver's commands read and write.
+    pub fn folder(&self) -> &Path {
+        self.files.path()
+    }
+
     /// Raises or lowers a flag.
     pub fn set(&self, flag: &str, is_raised: bool) -> Result<()> {
         let file = self.files.path().join(flag);

@@ -47,9 +47,13 @@ impl RealCluster {
     pub async fn start() -> Result<Self> {
         let turn = TURN.lock().await;
         programs::kubernetes("etcd")?;
-        for install in
-            [programs::helm, programs::kubelet, programs::iptables, programs::cni_plugins]
-        {
+        for install in [
+            programs::helm,
+            programs::containerd,
+            programs::kubelet,
+            programs::iptables,
+            programs::cni_plugins,
+        ] {
             install()?;
         }
         let (network, files) = (Network::enter().await?, Scratch::new()?);

@@ -39,7 +39,7 @@ impl RealNode {
     }
 
     async fn launch(kubelet_args: Option<Vec<String>>) -> Result<Self> {
-        let (files, tools) = (Scratch::new()?, programs::container_runtime()?);
+        let (files, tools) = (Scratch::new()?, programs::containerd()?);
         let folder = files.path().display();
         let joins = kubelet_args.as_ref().is_some_and(|it| !it.is_empty());
         let cni = if joins { programs::cni_plugins()? } else { PathBuf::from("/opt/cni/bin") };
@@ -99,7 +99,9 @@ socket_path = "{folder}/nri.sock"
             command.arg(programs::kubelet()?).args(args);
             when_ready = "Starting kubelet main sync loop";
         }
-        command.env("PATH", format!("{}:{}", tools.display(), std::env::var("PATH")?));
+        let path =
+            [tools.clone(), programs::container_runtime()?].map(|it| it.display().to_string());
+        command.env("PATH", format!("{}:{}", path.join(":"), std::env::var("PATH")?));
         let mut process = Process::spawn("node", &mut command)?;
         process.wait_for_log(when_ready).await?;
         Ok(Self { process, tools, files })

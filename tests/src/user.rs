@@ -96,6 +96,17 @@ impl User {
         self.request(Method::POST, &self.collection_path(object).await?, object).await
     }
 
+    /// Creates an object, or replaces the `spec` of the one that exists.
+    pub async fn apply_spec(&self, object: &Value) -> Result {
+        match self.create(object).await {
+            Err(refusal) if refusal.status == 409 => {
+                let patch = json!([{"op": "replace", "path": "/spec", "value": object["spec"]}]);
+                self.patch(object, &patch).await
+            }
+            created => created,
+        }
+    }
+
     /// Creates many objects, several at a time and in no order.
     pub async fn create_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
         let create = async |object| self.create(&object).await.map(drop);

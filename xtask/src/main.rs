@@ -1,5 +1,6 @@
 //! The project's task runner. Each task sets up what it needs.
 
+mod compat;
 mod dist;
 mod fuzz;
 
@@ -16,6 +17,8 @@ Usage: cargo xtask TASK
   test               Run every test, and every benchmark at a tiny size
   test --quick       Run the tests that need no control plane and no other language's compiler
   test ARGS          Run `cargo test` with these arguments, such as a test's name
+  compat [CASE...]   Run the tests with other releases and neighbours; the cases are
+                     upgrade, oldest, newest, terraform and knative
   lint               Check formatting, the chart and the workflow, and run Clippy on all code
   dist               Build the daemon, the stock plugins and an archive in target/dist
   image              Do the same, and write the container images there as OCI archives
@@ -43,6 +46,7 @@ fn dispatch(args: &[&str]) -> Result<()> {
         ["test"] => test_all(),
         ["test", "--quick"] => test_quickly(),
         ["test", args @ ..] => test(args),
+        ["compat", cases @ ..] => compat::run(cases),
         ["lint"] => lint(),
         ["dist"] => dist::build(),
         ["image"] => dist::build_images(),

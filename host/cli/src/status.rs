@@ -7,7 +7,7 @@ use quarterdeck_capacity::ReportStatus;
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_control::plugins::Removals;
 use quarterdeck_control::webhooks::Registered;
-use quarterdeck_policy::{Invoker, NotReady, PluginSet, PluginStatus, facts};
+use quarterdeck_policy::{Invoker, PluginSet, PluginStatus, facts};
 use quarterdeck_pools::PoolStatus;
 use quarterdeck_scheduler::unreadable;
 use serde::{Deserialize, Serialize};
@@ -45,13 +45,13 @@ pub struct Status {
 impl Status {
     pub fn of_files(set: &PluginSet) -> Self {
         let plugins = set.slots.iter().map(|(name, slot)| PluginStatus::new(set, name, slot));
-        let failures = set.objects.iter().flatten();
-        let failures = failures.filter_map(|(name, load)| Some((name, load.failure.as_ref()?)));
-        let refused = failures.filter(|(name, it)| {
-            it.reason == NotReady::NAME_IN_USE || !set.slots.contains_key(*name)
-        });
+        let objects = set.objects.iter().flatten();
+        let refused =
+            objects.filter(|(name, it)| it.is_shadowed() || !set.slots.contains_key(*name));
+        let refused =
+            refused.filter_map(|(name, it)| Some((name.clone(), it.failure.clone()?.message)));
         Self {
-            refused_objects: refused.map(|(name, it)| (name.clone(), it.message.clone())).collect(),
+            refused_objects: refused.collect(),
             generation: set.generation,
             directory_error: set.directory_error.clone(),
             stray_files: set.strays.clone(),

@@ -117,7 +117,7 @@ fn routes() -> Vec<String> {
     let invoker = Invoker::offline(PluginSet::default(), model.clone(), &"".into(), None).unwrap();
     let admission = Admission::new(invoker.clone(), model.clone(), Arc::default());
     let (metrics, explainer) =
-        (Metrics::new(invoker.clone(), model), Explainer { invoker, cluster: None });
+        (Metrics::new(invoker.clone(), model), Explainer::new(invoker, None));
     let tables = [
         https_routes(admission, None, watch::channel(None).1, None),
         admin::routes(Arc::new(Status::default), metrics, explainer),

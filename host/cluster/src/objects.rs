@@ -47,6 +47,11 @@ impl Objects {
             .collect()
     }
 
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Whether no object has come, gone or changed. It costs by the changes, not by the objects.
     pub fn is_same_as(&self, earlier: &Self) -> bool {
         earlier.0.diff(&self.0).next().is_none()

@@ -187,23 +187,13 @@ impl Target {
             {"op": "replace", "path": "/metadata/resourceVersion", "value": version},
             {"op": "add", "path": "/status", "value": status},
         ]);
-        let patch =
-            Patch::Json::<()>(serde_json::from_value(patch).map_err(kube::Error::SerdeError)?);
-        let request = self.collection.patch_subresource("status", &self.name, &own_patch(), &patch);
-        send(client, request).await.map(drop)
+        let patch = serde_json::from_value(patch).map_err(kube::Error::SerdeError)?;
+        self.patch_status(client, &Patch::Json(patch)).await
     }
 
-    /// A JSON merge patch of the `status` subresource, which is what a custom resource takes.
-    pub async fn merge_status(&self, client: &Client, patch: &Value) -> kube::Result<()> {
-        let patch = Patch::Merge(patch);
-        let request = self.collection.patch_subresource("status", &self.name, &own_patch(), &patch);
-        send(client, request).await.map(drop)
-    }
-
-    /// A strategic merge patch of the `status` subresource.
-    pub async fn patch_status(&self, client: &Client, patch: &Value) -> kube::Result<()> {
-        let patch = Patch::Strategic(patch);
-        let request = self.collection.patch_subresource("status", &self.name, &own_patch(), &patch);
+    /// Patches the `status` subresource. A custom resource takes no strategic merge patch.
+    pub async fn patch_status(&self, client: &Client, patch: &Patch<&Value>) -> kube::Result<()> {
+        let request = self.collection.patch_subresource("status", &self.name, &own_patch(), patch);
         send(client, request).await.map(drop)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use axum::extract::{ConnectInfo, Path};
@@ -11,23 +11,31 @@ use axum::routing::get;
 use kube::Client;
 use quarterdeck_formats::kinds::{Kinds, Names};
 use quarterdeck_policy::{Decision, Invoker};
+use tokio::sync::Mutex;
 
 use crate::api;
 use crate::server::Routes;
 
 /// Well within the time that `explain` waits for a replica.
 const TIMEOUT: Duration = Duration::from_secs(2);
+/// Discovery is costly, so a stream of questions shares it.
+const FRESH_FOR: Duration = Duration::from_secs(1);
 
 /// Answers `quarterdeck explain`.
 #[derive(Clone)]
 pub struct Explainer {
-    /// What remembers the decisions.
-    pub invoker: Arc<Invoker>,
-    /// A cluster to ask what its kinds are called.
-    pub cluster: Option<Client>,
+    invoker: Arc<Invoker>,
+    cluster: Option<Client>,
+    /// The cluster's kinds, and when they were looked up.
+    kinds: Arc<Mutex<Option<(Kinds, Instant)>>>,
 }
 
 impl Explainer {
+    /// `invoker` remembers the decisions, and `cluster` says what its kinds are called.
+    pub fn new(invoker: Arc<Invoker>, cluster: Option<Client>) -> Self {
+        Self { invoker, cluster, kinds: Arc::default() }
+    }
+
     /// The admin port may be open to the cluster for its probes, and reasons can quote objects.
     pub fn routes(self) -> Routes {
         let answer = async move |ConnectInfo(peer): ConnectInfo<SocketAddr>,
@@ -42,6 +50,16 @@ impl Explainer {
 
     /// The decisions about a kind, in a namespace, by name. Oldest first.
     pub async fn about(&self, [kind, namespace, name]: &[String; 3]) -> Vec<Decision> {
+        let mut known = self.kinds.lock().await;
+        known.take_if(|(_, at)| at.elapsed() >= FRESH_FOR);
+        let (kinds, _) = match &mut *known {
+            Some(known) => known,
+            None => known.insert((self.look_up_kinds().await, Instant::now())),
+        };
+        self.invoker.recent(kind, namespace, name, kinds)
+    }
+
+    async fn look_up_kinds(&self) -> Kinds {
         let mut kinds = Kinds::built_in();
         if let Some(client) = &self.cluster {
             match discover(client).await {
@@ -51,7 +69,7 @@ impl Explainer {
                 }
             }
         }
-        self.invoker.recent(kind, namespace, name, &kinds)
+        kinds
     }
 }
 

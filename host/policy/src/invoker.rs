@@ -137,14 +137,13 @@ impl Invoker {
                 || selector.matches(&snapshot.namespace_labels(namespace)))
     }
 
-    /// Keeps in the model the kinds that the plugins may read, and those that the host needs, and
-    /// in the metrics only the plugins that there are.
-    pub async fn follow_plugins(self: Arc<Self>, own: Vec<Query>) {
+    /// Keeps in the model the kinds that the plugins may read, and in the metrics only the plugins
+    /// that there are.
+    pub async fn follow_plugins(self: Arc<Self>) {
         let (mut changes, mut kept) = (self.plugin_changes(), HashSet::new());
         loop {
-            let mut wanted = granted(&changes.borrow_and_update());
+            let wanted = granted(&changes.borrow_and_update());
             self.prune_metrics();
-            wanted.extend(own.iter().cloned());
             kept.extend(wanted.iter().cloned());
             self.model.keep_only(&kept);
             tokio::select! {

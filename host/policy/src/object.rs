@@ -37,6 +37,13 @@ pub struct ObjectLoad {
     pub serving: Option<Revision>,
 }
 
+impl ObjectLoad {
+    /// Whether a file has the object's name, so that the plugin of that name is not the object's.
+    pub fn is_shadowed(&self) -> bool {
+        self.failure.as_ref().is_some_and(|it| it.reason == NotReady::NAME_IN_USE)
+    }
+}
+
 /// The reason and the message of a `Ready` condition that is false.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct NotReady {

@@ -258,3 +258,15 @@ fn it_refuses_to_exempt_the_default_namespace() -> Result<()> {
     assert!(error.contains("a --namespace of its own"), "{error}");
     Ok(())
 }
+
+#[tokio::test]
+async fn definitions_that_the_release_does_not_own_are_left_alone() -> Result<()> {
+    let cluster = ControlPlane::start().await?;
+    super::install_definitions(&cluster.admin).await?;
+    helm(&cluster.admin, "install", &json!({})).await?;
+    let definitions = cluster.admin.kubectl(&["get", "crd", "-o=json"]).await?;
+    assert!(
+        definitions.contains("plugins.quarterdeck.dev") && !definitions.contains("meta.helm.sh")
+    );
+    Ok(())
+}

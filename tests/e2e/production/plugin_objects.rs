@@ -24,13 +24,7 @@ fn denying(text: &str) -> Value {
 }
 
 pub async fn apply(admin: &User, name: &str, spec: &Value) -> Result<()> {
-    let plugin = objects::plugin(name, spec);
-    match admin.create(&plugin).await {
-        Err(refusal) if refusal.status == 409 => {
-            admin.patch(&plugin, &json!([{"op": "replace", "path": "/spec", "value": spec}])).await
-        }
-        created => created,
-    }?;
+    admin.apply_spec(&objects::plugin(name, spec)).await?;
     Ok(())
 }
 
@@ -80,6 +74,7 @@ async fn a_bad_edit_leaves_the_last_good_version_in_force_on_old_and_new_replica
     for (mistake, text) in [
         (json!({"mdoe": "monitor"}), "spec: unknown key `mdoe`; did you mean `mode`?"),
         (json!({"source": "stock:absent"}), "absent.wasm"),
+        (json!({"settings": {"deny": "a".repeat(256 << 10)}}), "larger than 256 KiB"),
         (json!({"mode": "monitor", "settings": {"dney": ""}}), "it refused its settings"),
     ] {
         apply(admin, "a", &merged(denying("second"), &mistake)).await?;

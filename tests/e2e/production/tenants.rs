@@ -28,6 +28,8 @@ async fn a_tenant_learns_why_their_pod_was_refused_and_nothing_of_other_namespac
     })
     .await?;
     pair.until_registered("gate").await?;
+    let review = objects::reference("quarterdeck.dev/v1", "DecisionReview", "shop", "abandoned");
+    admin.create(&objects::merged(review, &json!({"spec": {"kind": "pod", "name": "a"}}))).await?;
     let within =
         |namespace, object| objects::merged(object, &json!({"metadata": {"namespace": namespace}}));
     for object in [within("lab", objects::pod("secret")), objects::priority_class(1)] {
@@ -67,6 +69,9 @@ async fn a_tenant_learns_why_their_pod_was_refused_and_nothing_of_other_namespac
     assert!(
         as_user(admin, &["explain", "pod/secret", "-n", "lab"]).await?.stdout.contains("no way")
     );
-    assert_eq!(admin.list("quarterdeck.dev/v1", "DecisionReview", "").await?.len(), 0);
+    let reviews = async || admin.list("quarterdeck.dev/v1", "DecisionReview", "").await;
+    assert!(reviews().await?.iter().all(|it| objects::name(it) == "abandoned"));
+    eventually("the abandoned review is deleted", async || anyhow::Ok(reviews().await?.is_empty()))
+        .await;
     Ok(())
 }

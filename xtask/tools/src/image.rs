@@ -60,7 +60,7 @@ impl Variant {
 }
 
 /// Writes the image `repository`, with the `bin` and `plugins` of a folder under `/opt/quarterdeck`.
-/// Returns the image's digest.
+/// Its entry point is the program that has the last part of that name. Returns the image's digest.
 pub fn write(archive: &Path, repository: &str, variant: Variant, folder: &Path) -> Result<String> {
     let layout = tempfile::tempdir().context("making a temporary folder")?;
     let blobs = Blobs::new(layout.path())?;
@@ -79,7 +79,7 @@ pub fn write(archive: &Path, repository: &str, variant: Variant, folder: &Path) 
         "config": {
             "User": "65532:65532",
             "Env": ["PATH=/opt/quarterdeck/bin:/usr/local/bin:/usr/bin:/bin"],
-            "Entrypoint": ["quarterdeck"],
+            "Entrypoint": [repository.rsplit('/').next()],
         },
         "rootfs": {"type": "layers", "diff_ids": diff_ids},
     });

@@ -7,6 +7,7 @@ pub mod guests;
 pub mod image;
 pub mod languages;
 pub mod programs;
+pub mod released;
 pub mod workspace;
 
 pub use quarterdeck_toolchain::{output, run};

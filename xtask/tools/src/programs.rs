@@ -1,13 +1,17 @@
 //! Other people's programs: from `PATH`, or else installed into the user's cache folder.
 
+use std::env;
 use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
 use quarterdeck_toolchain::install::{self, on_path};
 
-const KUBERNETES_VERSION: &str = "1.34.3";
+/// The release of Kubernetes that tests run, unless [`asked_for`] names another.
+pub const KUBERNETES_VERSION: &str = "1.34.3";
 const TOFU_VERSION: &str = "1.11.5";
+/// The release of Knative Serving's Go module.
+pub const KNATIVE_VERSION: &str = "0.48.2";
 
 /// What a control plane is made of.
 pub const KUBERNETES_PROGRAMS: [&str; 5] =
@@ -16,21 +20,34 @@ pub const KUBERNETES_PROGRAMS: [&str; 5] =
 /// The release of Open Policy Agent that benchmarks compare with.
 pub const OPA_VERSION: &str = "1.22.4";
 
+/// The variable that makes tests run another release of `kubernetes`, `helm` or `containerd`, or a
+/// release of `terraform` in place of OpenTofu.
+pub fn version_variable(product: &str) -> String {
+    format!("QUARTERDECK_TEST_{}", product.to_uppercase())
+}
+
+/// The release that a product's [`version_variable`] names.
+pub fn asked_for(product: &str) -> Option<String> {
+    env::var(version_variable(product)).ok()
+}
+
+fn kubernetes_version() -> String {
+    asked_for("kubernetes").unwrap_or(KUBERNETES_VERSION.into())
+}
+
 /// The path of `etcd`, `kubectl` or a control plane component.
 ///
 /// `PATH` counts only if it has all of them, so that versions are not mixed by accident.
 pub fn kubernetes(program: &str) -> Result<PathBuf> {
-    let all_on_path = KUBERNETES_PROGRAMS.iter().all(|program| on_path(program).is_some());
-    if let Some(path) = on_path(program).filter(|_| all_on_path) {
+    let path_counts = asked_for("kubernetes").is_none()
+        && KUBERNETES_PROGRAMS.iter().all(|program| on_path(program).is_some());
+    if let Some(path) = on_path(program).filter(|_| path_counts) {
         return Ok(path);
     }
+    let version = kubernetes_version();
     let bin = install::from_conda_forge(
-        &format!("kubernetes-{KUBERNETES_VERSION}"),
-        &[
-            &format!("kubernetes-server={KUBERNETES_VERSION}"),
-            &format!("kubernetes-client={KUBERNETES_VERSION}"),
-            "etcd",
-        ],
+        &format!("kubernetes-{version}"),
+        &[&format!("kubernetes-server={version}"), &format!("kubernetes-client={version}"), "etcd"],
         &KUBERNETES_PROGRAMS,
         &format!("put {} on PATH", KUBERNETES_PROGRAMS.join(", ")),
     )?;
@@ -39,8 +56,8 @@ pub fn kubernetes(program: &str) -> Result<PathBuf> {
 
 /// The path of the kubelet.
 pub fn kubelet() -> Result<PathBuf> {
-    let (folder, package) =
-        (format!("kubelet-{KUBERNETES_VERSION}"), format!("kubernetes-node={KUBERNETES_VERSION}"));
+    let version = kubernetes_version();
+    let (folder, package) = (format!("kubelet-{version}"), format!("kubernetes-node={version}"));
     Ok(install::from_conda_forge(&folder, &[&package], &["kubelet"], "install micromamba")?
         .join("kubelet"))
 }
@@ -77,6 +94,21 @@ pub fn container_runtime() -> Result<PathBuf> {
     )
 }
 
+/// A folder with containerd and its tools, to put on `PATH` before [`container_runtime`].
+pub fn containerd() -> Result<PathBuf> {
+    let Some(version) = asked_for("containerd") else { return container_runtime() };
+    let packages = ["containerd", "containerd-shim-runc-v2", "ctr"]
+        .map(|it| format!("github.com/containerd/containerd/v2/cmd/{it}"));
+    from_go_module("containerd", &version, &packages)
+}
+
+/// A folder with Knative Serving's `controller`, `autoscaler` and `queue`, which is queue-proxy.
+pub fn knative() -> Result<PathBuf> {
+    let packages =
+        ["controller", "autoscaler", "queue"].map(|it| format!("knative.dev/serving/cmd/{it}"));
+    from_go_module("knative", KNATIVE_VERSION, &packages)
+}
+
 /// The path of the CNCF's Distribution, an OCI registry. It takes Debian's `apt-get`.
 pub fn registry() -> Result<PathBuf> {
     Ok(from_debian("distribution-2.8", &["docker-registry/bookworm"], &["docker-registry"])?
@@ -92,14 +124,20 @@ fn from_debian(folder: &str, packages: &[&str], programs: &[&str]) -> Result<Pat
     })
 }
 
-/// The path of OpenTofu.
+/// The path of OpenTofu, or of Terraform if that is [`asked_for`].
 pub fn tofu() -> Result<PathBuf> {
-    single("tofu", "opentofu", TOFU_VERSION)
+    match asked_for("terraform") {
+        Some(version) => pinned("terraform", "terraform", &version),
+        None => single("tofu", "opentofu", TOFU_VERSION),
+    }
 }
 
 /// The path of Helm.
 pub fn helm() -> Result<PathBuf> {
-    single("helm", "kubernetes-helm", "4.2.0")
+    match asked_for("helm") {
+        Some(version) => pinned("helm", "kubernetes-helm", &version),
+        None => single("helm", "kubernetes-helm", "4.2.0"),
+    }
 }
 
 /// The path of Prometheus.
@@ -114,13 +152,7 @@ pub fn oras() -> Result<PathBuf> {
 
 /// The path of cosign, at a release that still writes both of its formats.
 pub fn cosign() -> Result<PathBuf> {
-    let bin = install::from_conda_forge(
-        "cosign-3.0.4",
-        &["cosign=3.0.4"],
-        &["cosign"],
-        "install micromamba",
-    )?;
-    Ok(bin.join("cosign"))
+    pinned("cosign", "cosign", "3.0.4")
 }
 
 /// The path of actionlint.
@@ -129,27 +161,34 @@ pub fn actionlint() -> Result<PathBuf> {
 }
 
 fn single(program: &str, package: &str, version: &str) -> Result<PathBuf> {
-    if let Some(path) = on_path(program) {
-        return Ok(path);
-    }
-    let (folder, pinned, by_hand) = (
-        format!("{package}-{version}"),
-        format!("{package}={version}"),
-        format!("put {program} on PATH"),
-    );
-    Ok(install::from_conda_forge(&folder, &[&pinned], &[program], &by_hand)?.join(program))
+    let by_hand = format!("put {program} on PATH");
+    on_path(program).map_or_else(|| from_conda_forge(program, package, version, &by_hand), Ok)
 }
 
-/// The path of the OPA server at [`OPA_VERSION`], which is built from its Go module on first use.
+/// Like [`single`], for a program whose version matters.
+fn pinned(program: &str, package: &str, version: &str) -> Result<PathBuf> {
+    from_conda_forge(program, package, version, "install micromamba")
+}
+
+fn from_conda_forge(program: &str, package: &str, version: &str, by_hand: &str) -> Result<PathBuf> {
+    let (folder, pinned) = (format!("{package}-{version}"), format!("{package}={version}"));
+    Ok(install::from_conda_forge(&folder, &[&pinned], &[program], by_hand)?.join(program))
+}
+
+/// The path of the OPA server at [`OPA_VERSION`].
 pub fn opa() -> Result<PathBuf> {
-    let prefix = install::cache_dir()?.join(format!("opa-{OPA_VERSION}"));
-    let bin = install::once(&prefix, &["opa"], |prefix| {
+    Ok(from_go_module("opa", OPA_VERSION, &["github.com/open-policy-agent/opa".into()])?
+        .join("opa"))
+}
+
+fn from_go_module(name: &str, version: &str, packages: &[String]) -> Result<PathBuf> {
+    let programs = Vec::from_iter(packages.iter().filter_map(|it| it.rsplit('/').next()));
+    install::once(&install::cache_dir()?.join(format!("{name}-{version}")), &programs, |prefix| {
         let mut go = Command::new(go()?);
-        go.arg("install").arg(format!("github.com/open-policy-agent/opa@v{OPA_VERSION}"));
+        go.arg("install").args(packages.iter().map(|it| format!("{it}@v{version}")));
         go.env("GOBIN", prefix.join("bin")).env("CGO_ENABLED", "0");
         Ok(go)
-    })?;
-    Ok(bin.join("opa"))
+    })
 }
 
 pub(crate) fn go() -> Result<PathBuf> {

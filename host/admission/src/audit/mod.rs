@@ -69,14 +69,15 @@ impl Config {
     pub fn validate(&self) -> Result<()> {
         for (at, kind) in self.kinds.iter().enumerate() {
             kind.validate().with_context(|| format!("kinds[{at}]"))?;
-            ensure!(!report::is_report(&kind.api_version), "reports on reports would never end");
+            ensure!(!kind.kind.ends_with("PolicyReport"), "reports on reports would never end");
         }
         Ok(())
     }
 
     /// What the model must keep.
     pub fn queries(&self) -> Vec<Query> {
-        self.kinds.iter().map(facts::query).filter(|_| self.enabled).collect()
+        let kinds = self.kinds.iter().filter(|it| !report::is_report(&it.api_version, &it.kind));
+        kinds.map(facts::query).filter(|_| self.enabled).collect()
     }
 }
 
@@ -120,7 +121,7 @@ pub async fn run(admission: Arc<Admission>, client: Client, config: Config) {
             (audit.plugins, audit.done) = (set, HashMap::new());
         }
         let mut result = Ok(());
-        for query in config.kinds.iter().map(facts::query) {
+        for query in config.queries() {
             result = result.and(audit.catch_up(&snapshot, query).await);
         }
         if let Some(error) = last_error.if_new(&result) {

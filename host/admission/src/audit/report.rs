@@ -61,8 +61,9 @@ impl Api {
 }
 
 /// Whether objects of a kind are themselves reports.
-pub fn is_report(api_version: &str) -> bool {
-    APIS.iter().any(|it| api_version.split('/').next() == Some(it.group))
+pub fn is_report(api_version: &str, kind: &str) -> bool {
+    let group = api_version.split('/').next();
+    APIS.iter().any(|it| group == Some(it.group) && it.kinds.contains(&kind))
 }
 
 pub fn result(plugin: &Plugin, review: Result<Review, Failure>) -> Value {

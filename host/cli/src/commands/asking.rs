@@ -71,16 +71,20 @@ impl Daemons {
         client: &Client,
         question: &Question,
     ) -> Result<Vec<(String, Option<String>)>> {
-        let found = tokio::time::timeout(TIMEOUT, self.find(client)).await;
-        // Someone who may not see the daemon's namespace can still ask in their own.
-        if let (Ok(Err(error)), Question::Decisions(subject)) = (&found, question)
-            && api::status_code(error) == Some(403)
-        {
-            return reviews::ask(client, subject.clone()).await;
-        }
-        let found = found.ok().context("the API server does not answer");
-        let found = found.and_then(|it| it.map_err(|error| anyhow!(api::cause(&error))));
-        let (namespaces, groups) = found.context("looking for replicas")?;
+        let find = async {
+            match (self.find(client).await, question) {
+                // Someone who may not see the daemon's namespace can still ask in their own.
+                (Err(error), Question::Decisions(it)) if api::status_code(&error) == Some(403) => {
+                    Ok(Err(it))
+                }
+                (found, _) => found.map(Ok),
+            }
+        };
+        let found = api::answered_within(TIMEOUT, find).await.context("looking for replicas")?;
+        let (namespaces, groups) = match found {
+            Ok(found) => found,
+            Err(subject) => return reviews::ask(client, subject.clone()).await,
+        };
         ensure!(
             !groups.is_empty(),
             "no replica is running in the namespace {namespaces}: look at its pods, or give \

@@ -141,7 +141,7 @@ pub(super) async fn run(args: Args) -> Result<()> {
         record_error: last_loads.as_ref().and_then(LastLoads::error),
         ..Status::of_running(&own.plugins(), &own, &removals)
     };
-    let explainer = Explainer { invoker: invoker.clone(), cluster: None };
+    let explainer = Explainer::new(invoker.clone(), None);
     serve_http(listener, admin::routes(Arc::new(status), metrics, explainer));
     tracing::info!(admin = %address, numa_nodes = daemon.numa_nodes(), "listening");
 

@@ -131,7 +131,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
         certificate.serve(origin.identity().await?);
     }
     let acceptor = tls::acceptor(certificate.clone(), config.client_ca_file.clone())?;
-    let explainer = Explainer { invoker: invoker.clone(), cluster: client.clone() };
+    let explainer = Explainer::new(invoker.clone(), client.clone());
     let mut admin_routes = admin::routes(status.clone(), metrics.clone(), explainer.clone());
     admin_routes.extend(admin::ca_route(certificate.clone()));
     serve_http(admin_listener, admin_routes);
@@ -312,8 +312,8 @@ async fn controllers(
         controllers.scheduling.register_metrics(registry);
         controllers.pools.register_metrics(registry);
     });
-    let own_queries = [controllers.pools.queries(), config.audit.queries()].concat();
-    tokio::spawn(invoker.clone().follow_plugins(own_queries));
+    controllers.pools.queries().iter().chain(&config.audit.queries()).for_each(|it| model.keep(it));
+    tokio::spawn(invoker.clone().follow_plugins());
     controllers.into()
 }
 

@@ -124,11 +124,8 @@ impl PluginObjects {
         let mut last_error = LastError::default();
         loop {
             let (objects, mut result) = (self.objects.lock().clone(), Ok(()));
-            for (name, stored) in objects.iter() {
-                if let Some(status) = self.status_of(name, stored).filter(|it| *it != stored.status)
-                {
-                    result = result.and(write(&client, &events, name, stored, &status).await);
-                }
+            for (name, status) in self.changed_statuses(&objects) {
+                result = result.and(write(&client, &events, name, &objects[name], &status).await);
             }
             if let Some(error) = last_error.if_new(&result) {
                 tracing::warn!(error, "cannot write the status of a Plugin; trying again");
@@ -139,12 +136,21 @@ impl PluginObjects {
         }
     }
 
-    fn status_of(&self, name: &str, stored: &Stored) -> Option<Status> {
-        let peers = self.replicas.as_ref().map_or(Some(Vec::new()), |it| it.peers())?;
+    fn changed_statuses<'a>(
+        &self,
+        objects: &'a BTreeMap<String, Stored>,
+    ) -> Vec<(&'a str, Status)> {
+        let Some(peers) = self.replicas.as_ref().map_or(Some(Vec::new()), |it| it.peers()) else {
+            return Vec::new();
+        };
         let (set, snapshot) = (self.store.current(), self.model.snapshot());
         let registered = self.registration.registered();
-        Installation { set: &set, snapshot: &snapshot, registered: &registered, peers: &peers }
-            .status_of(name, stored)
+        let installation =
+            Installation { set: &set, snapshot: &snapshot, registered: &registered, peers: &peers };
+        let changed = |(name, stored): (&'a String, &Stored)| {
+            Some((&**name, installation.status_of(name, stored).filter(|it| *it != stored.status)?))
+        };
+        objects.iter().filter_map(changed).collect()
     }
 }
 

@@ -25,8 +25,8 @@ impl Installation<'_> {
         if (&own.uid, own.generation) != (&object.uid, object.generation) {
             return None;
         }
-        let is_shadowed = own.failure.as_ref().is_some_and(|it| it.reason == NotReady::NAME_IN_USE);
-        let plugin = self.set.slots.get(name).filter(|_| !is_shadowed).map(|slot| slot.asked());
+        let plugin =
+            self.set.slots.get(name).filter(|_| !own.is_shadowed()).map(|slot| slot.asked());
         let failure = self.why_not_loaded(name, own).or_else(|| self.why_not_asked(plugin?));
         // Any plugin's change makes the webhooks lag for a moment, which says nothing about this one.
         let is_lagging = self.registered.generation != Some(self.set.generation)

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use kube::Client;
+use kube::api::Patch;
 use quarterdeck_cluster::{Key, Model, Objects};
 use quarterdeck_control::replicas::Replicas;
 use quarterdeck_control::{Explainer, LastError, api};
@@ -15,7 +16,7 @@ use serde_json::json;
 use super::Spec;
 use crate::kind::DECISION_REVIEW;
 
-/// Between two requests of one replica, so that no tenant can make the daemon flood the API server.
+/// Between two answers of one replica, so that no tenant can make the daemon flood the API server.
 const PAUSE: Duration = Duration::from_millis(100);
 /// A review that its asker has left behind is deleted after this.
 const ABANDONED: Duration = Duration::from_secs(60);
@@ -53,6 +54,9 @@ pub async fn answer(
     let (mut open, mut earlier) = (HashMap::<String, Open>::new(), None::<Objects>);
     loop {
         tokio::time::sleep(PAUSE).await;
+        if open.is_empty() {
+            model.wait_for(|it| it.objects(&query).is_ok_and(|it| !it.is_empty())).await;
+        }
         let Ok(listed) = model.snapshot().objects(&query).cloned() else { continue };
         let changed = listed.changed_since(earlier.as_ref());
         for review in changed.iter().flat_map(|it| serde_json::from_str::<Review>(it)) {
@@ -100,7 +104,8 @@ async fn write(
     let peers = replicas.and_then(Replicas::peers).unwrap_or_default();
     let all = Vec::from_iter(peers.iter().map(|it| &*it.id).chain([own]));
     let patch = json!({"status": {"replicas": all, "decisions": {own: newest}}});
-    unless_gone(target(review).merge_status(client, &patch).await).context("writing the answer")
+    let written = target(review).patch_status(client, &Patch::Merge(&patch)).await;
+    unless_gone(written).context("writing the answer")
 }
 
 fn target(Review { metadata, .. }: &Review) -> api::Target {

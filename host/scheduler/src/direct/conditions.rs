@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
+use kube::api::Patch;
 use parking_lot::Mutex;
 use quarterdeck_cluster::{Key, Model, Pod};
 use quarterdeck_control::api::{self, Target};
@@ -96,7 +97,7 @@ impl Conditions {
             "metadata": {"resourceVersion": pending.resource_version},
             "status": {"conditions": [written]},
         });
-        Target::pod(key).patch_status(&self.client, &patch).await?;
+        Target::pod(key).patch_status(&self.client, &Patch::Strategic(&patch)).await?;
         if let Some(events) = &self.events {
             events.record(note(&pod, "FailedScheduling", message.to_string()));
         }

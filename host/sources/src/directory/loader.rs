@@ -15,7 +15,8 @@ use crate::fetch::Fetch;
 use crate::objects::{Inbox, Limits, Objects};
 use crate::pulls::{Pulls, Wake};
 
-/// Loads plugins from files, and from `Plugin` objects if it is given any. Its methods block, for seconds if there is much to compile.
+/// Loads plugins from files, and from `Plugin` objects if it is given any. Its methods block, for
+/// seconds if there is much to compile.
 pub struct Loader {
     unconfigured: Mode,
     pulls: Pulls,

@@ -52,7 +52,7 @@ impl Config {
     /// What a module with this manifest is cached under. Other signers make it another key.
     pub(crate) fn cache_key(&self, digest: &str) -> String {
         let with_signers =
-            |it: &Signers| manifest::digest_of(format!("{digest} {it:?}").as_bytes());
+            |it: &Signers| manifest::digest_of((it.fingerprint() + digest).as_bytes());
         self.signatures.as_ref().map_or_else(|| digest.into(), with_signers)
     }
 

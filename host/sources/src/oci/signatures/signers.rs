@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::config::or_default;
 use quarterdeck_formats::file::{self, MIB};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use sigstore_verify::crypto::VerificationKey;
 use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
 use sigstore_verify::types::{Artifact, Bundle, DerPublicKey, SignatureBytes};
@@ -62,6 +62,12 @@ impl Signers {
             read().with_context(|| path.display().to_string())?;
         }
         Ok(())
+    }
+
+    /// A text that differs whenever another signature could be accepted.
+    pub fn fingerprint(&self) -> String {
+        let keyless = Vec::from_iter(self.keyless.iter().map(|it| [&it.issuer, &it.identity]));
+        json!([self.keys, keyless, self.trusted_root]).to_string()
     }
 
     /// Whether one of the keys made a signature. A transparency log adds nothing to a known key.
