@@ -6,7 +6,7 @@ use std::process::Command;
 use anyhow::{Result, ensure};
 use quarterdeck_testbed::chart::helm;
 use quarterdeck_testbed::objects::{self, merged};
-use quarterdeck_testbed::{Process, User, eventually};
+use quarterdeck_testbed::{Process, RealCluster, User, eventually};
 use quarterdeck_tools::image::Variant;
 use quarterdeck_tools::programs;
 use serde_json::{Value, json};
@@ -150,7 +150,7 @@ async fn start_knative(user: &User, queue_image: &str) -> Result<Vec<Process>> {
     let start = |(program, profiling_port)| {
         let mut command = Command::new(programs::knative()?.join(program));
         command.env_clear().env("KUBECONFIG", user.kubeconfig()).env("SYSTEM_NAMESPACE", SYSTEM);
-        command.env("POD_NAME", program).env("POD_IP", "127.0.0.1");
+        command.env("POD_NAME", program).env("POD_IP", RealCluster::ADDRESS);
         command.env("PROFILING_PORT", profiling_port);
         Process::spawn(program, &mut command)
     };

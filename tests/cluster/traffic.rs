@@ -40,6 +40,16 @@ impl Traffic {
         assert_eq!((*wrongly_admitted, &failures[..]), (0, &[][..]), "during {step}");
     }
 
+    /// The first release closes connections unannounced when it stops, which can lose a request on each.
+    pub fn forgive_closed_connections(&self) {
+        let causes = ["broken pipe", "EOF", "connection reset by peer"];
+        self.tally.send_modify(|tally| {
+            let closed =
+                tally.failures.extract_if(.., |it| causes.iter().any(|end| it.ends_with(end)));
+            assert!(closed.count() <= 4, "two replicas had two connections each");
+        });
+    }
+
     pub fn has_failed(&self) -> bool {
         !self.tally.borrow().failures.is_empty()
     }

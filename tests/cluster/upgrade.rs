@@ -52,6 +52,7 @@ async fn holds_marks_and_machines_of_the_first_release_are_carried_on() -> Resul
     helm_with(admin, &["upgrade", "--reuse-values", "--dry-run=server"], &chart, &json!({}))
         .await?;
     release.upgrade(&values).await?;
+    traffic.forgive_closed_connections();
     traffic.check("the upgrade").await;
     release
         .apply_plugin("new", &json!({"source": "stock:pod-security", "mode": "monitor"}))

@@ -100,7 +100,12 @@ impl Connection {
             .body(Full::new(body))?;
         self.sender.ready().await?;
         let (head, body) = self.sender.send_request(request).await?.into_parts();
-        Ok(Response { status: head.status.as_u16(), body: body.collect().await?.to_bytes() })
+        let is_last = head.headers.get(http::header::CONNECTION).is_some_and(|it| it == "close");
+        Ok(Response {
+            status: head.status.as_u16(),
+            is_last,
+            body: body.collect().await?.to_bytes(),
+        })
     }
 }
 
@@ -109,6 +114,8 @@ impl Connection {
 pub struct Response {
     /// The HTTP status.
     pub status: u16,
+    /// Whether the server says that it will close the connection.
+    pub is_last: bool,
     /// The whole body.
     pub body: Bytes,
 }

@@ -43,6 +43,9 @@ pub struct RealCluster {
 }
 
 impl RealCluster {
+    /// The address of the node and of the control plane.
+    pub const ADDRESS: &str = ADDRESS;
+
     /// Starts it, and moves this thread into its network. It returns once the node is ready.
     pub async fn start() -> Result<Self> {
         let turn = TURN.lock().await;

@@ -3,7 +3,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: plugins.quarterdeck.dev
 spec:
   group: quarterdeck.dev
@@ -296,7 +298,7 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               source:
-                description: "Where the module comes from: `stock:NAME` or `oci://REGISTRY/REPOSITORY@sha256:DIGEST`."
+                description: "Where the module comes from: `stock:NAME` or `oci://REGISTRY/REPOSITORY@sha256:DIGEST`. A tag may take the digest's place if the daemon requires signatures."
                 type: string
               timeout:
                 description: The plugin's own running time in one call, from `1ms` to `25s`.
@@ -455,7 +457,9 @@ apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:
   annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
     helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
   name: decisionreviews.quarterdeck.dev
 spec:
   group: quarterdeck.dev

@@ -4,7 +4,7 @@
 {{- if .publishTopology }}
 {{- $rules = append $rules (dict "apiGroups" (list "topology.node.k8s.io") "resources" (list "noderesourcetopologies") "verbs" (list "get" "create" "patch")) }}
 {{- end }}
-{{- if .watchPods }}
+{{- if dig "watchPods" true . }}
 {{- $rules = append $rules (dict "apiGroups" (list "") "resources" (list "pods") "verbs" (list "list" "watch")) }}
 {{- end }}
 {{- $isOpenShift := $.Capabilities.APIVersions.Has "security.openshift.io/v1" }}
@@ -88,7 +88,7 @@ spec:
             {{- if not .publishTopology }}
             - --publish-topology=false
             {{- end }}
-            {{- if not .watchPods }}
+            {{- if not (dig "watchPods" true .) }}
             - --watch-pods=false
             {{- end }}
             {{- range .args }}

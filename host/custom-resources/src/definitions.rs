@@ -58,7 +58,11 @@ fn definition(kind: Kind, scope: &str, description: &str, properties: Value) -> 
         "metadata": {
             "name": format!("{plural}.{GROUP}"),
             // Deleting a definition deletes its objects.
-            "annotations": {"helm.sh/resource-policy": "keep"},
+            "annotations": {
+                "helm.sh/resource-policy": "keep",
+                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+                "kustomize.toolkit.fluxcd.io/prune": "disabled",
+            },
         },
         "spec": {
             "group": GROUP,

@@ -41,6 +41,16 @@ where
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
+/// For `deserialize_with`: a key with nothing after it counts as empty, so that a restriction whose
+/// lines were commented out is not switched off.
+pub fn present<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
+where
+    D: Deserializer<'de>,
+    T: Deserialize<'de> + Default,
+{
+    or_default(deserializer).map(Some)
+}
+
 /// For `deserialize_with`: a duration with its unit, such as `100ms` or `1m 30s`.
 pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let parse = |text: String| {

@@ -59,6 +59,7 @@ pub enum OnFailure {
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct PluginConfig {
     /// Where the module comes from: `stock:NAME` or `oci://REGISTRY/REPOSITORY@sha256:DIGEST`.
+    /// A tag may take the digest's place if the daemon requires signatures.
     #[schemars(with = "Option<String>")]
     pub source: Option<Source>,
     /// With `monitor`, the plugin's decisions are recorded and change nothing.

@@ -1,4 +1,4 @@
-//! More callers at once than the HTTPS port has room for.
+//! How the HTTPS port ends connections: after a burst, and when the daemon stops.
 
 use std::time::Duration;
 
@@ -34,5 +34,18 @@ async fn a_burst_of_connections_is_served_and_what_it_leaves_idle_is_closed() ->
     let closed = eventually("some are closed", async || idle.iter().any(Connection::is_closed));
     timeout(SOON, closed).await.context("idle connections kept their places")?;
     assert_eq!(refusal(&daemon, "/validate").await?, "");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_daemon_that_stops_announces_the_end_of_a_connection_that_is_in_use() -> Result<()> {
+    let mut daemon = Daemon::offline(&[]).start().await?;
+    let mut connection = daemon.webhook().await?.connect().await?;
+    let review = objects::pod_review(&objects::pod("web")).to_string();
+    let mut call = async || connection.send(Method::POST, "/validate", review.clone().into()).await;
+    assert!(!call().await?.is_last);
+    let stopped = daemon.terminate();
+    while !call().await?.is_last {}
+    assert!(stopped.await?.success());
     Ok(())
 }

@@ -67,7 +67,8 @@ pub async fn run(args: Args) -> Result<Exit> {
         }
     }
     if shown.is_empty() && exit == Exit::Success {
-        eprintln!("The daemon remembers no decision about {}.", args.subject);
+        let Args { subject, namespace, .. } = &args;
+        eprintln!("The daemon remembers no decision about {subject} in the namespace {namespace}.");
     }
     shown.sort_by_key(|it| it.entry.at);
     shown.iter().try_for_each(|it| args.output.print(it))?;

@@ -72,6 +72,7 @@ pub async fn report_changes(
         let failed = failed.filter_map(|(name, slot)| {
             let outcome = match slot.plugin() {
                 Some(_) => "its last good version serves",
+                None if slot.asked().interfaces().is_empty() => "it may block nothing",
                 None => "its onFailure applies",
             };
             Some(format!("{name} did not load, so {outcome}: {}", slot.error()?))

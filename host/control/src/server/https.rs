@@ -6,6 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::{BoxError, Router};
+use futures::TryFutureExt;
+use http::HeaderValue;
+use http::header::CONNECTION;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use hyper_util::server::conn::auto;
@@ -36,6 +39,10 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The longest that the API server waits for a webhook.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// HTTP/1.1 can announce the end of a connection only in a response. Closing without that would lose
+/// a request that is just being sent, so a connection gets this long to bring one more.
+const LINGER: Duration = Duration::from_secs(1);
 
 struct Server {
     acceptor: watch::Receiver<TlsAcceptor>,
@@ -146,10 +153,17 @@ impl Server {
         } else {
             &self.anonymous
         };
-        let was_used = AtomicBool::new(true);
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        let (was_used, is_ending) = (AtomicBool::new(true), Arc::new(AtomicBool::new(false)));
         let service = service_fn(|request| {
             was_used.store(true, Ordering::Relaxed);
-            routes.call(request)
+            let is_ending = is_ending.clone();
+            routes.call(request).map_ok(move |mut response| {
+                if is_ending.load(Ordering::Relaxed) {
+                    response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+                }
+                response
+            })
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
         loop {
@@ -157,7 +171,14 @@ impl Server {
                 ended = &mut connection => return ended,
                 Ok(()) = closing.changed() => {}
             }
-            if *closing.borrow() == Closing::All || !was_used.swap(false, Ordering::Relaxed) {
+            let ends_all = *closing.borrow() == Closing::All;
+            if ends_all && !is_http2 {
+                is_ending.store(true, Ordering::Relaxed);
+                if let Ok(ended) = timeout(LINGER, &mut connection).await {
+                    return ended;
+                }
+            }
+            if ends_all || !was_used.swap(false, Ordering::Relaxed) {
                 connection.as_mut().graceful_shutdown();
                 return connection.await;
             }

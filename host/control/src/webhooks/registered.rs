@@ -40,6 +40,8 @@ pub struct Registered {
     pub generation: Option<u64>,
     /// Why the entries cannot be kept up to date.
     pub error: Option<String>,
+    /// The configurations that the last write brought in step, whatever became of the other one.
+    pub written: Vec<Phase>,
     /// Whether the API server may still hold only the CA of an earlier process.
     pub is_outdated: bool,
 }

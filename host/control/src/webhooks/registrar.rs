@@ -66,6 +66,8 @@ pub struct Registrar {
     waiting_since: Option<Instant>,
     /// Says which configuration the plugins need that does not exist.
     absence: Option<String>,
+    /// The configurations that this pass has brought in step.
+    written: Vec<Phase>,
 }
 
 impl Registrar {
@@ -99,6 +101,7 @@ impl Registrar {
             last_proof: None,
             waiting_since: None,
             absence: None,
+            written: Vec::new(),
         })
     }
 
@@ -195,7 +198,11 @@ impl Registrar {
             }
             self.last_proof = Some(Instant::now());
         }
-        self.write(client, wanted).await.map(|()| true)
+        let result = self.write(client, wanted.clone()).await;
+        let pairs = self.configurations.iter().zip(&wanted);
+        let in_step = pairs.filter(|(it, entries)| it.exists() && it.has(entries));
+        self.written = in_step.map(|(it, _)| it.phase).collect();
+        result.map(|()| true)
     }
 
     /// The entries for each configuration.
@@ -300,7 +307,7 @@ impl Registrar {
         self.registration.registered.send_modify(|registered| registered.take_in(entries, own));
     }
 
-    fn report(&self, result: Result<Option<u64>>) {
+    fn report(&mut self, result: Result<Option<u64>>) {
         let error = result.as_ref().err().map(|error| format!("{error:#}"));
         if error.is_some() && error != self.registration.registered.borrow().error {
             tracing::warn!(error, "cannot update the webhooks; trying again");
@@ -309,6 +316,7 @@ impl Registrar {
         let error = error.or(self.absence.clone().filter(|_| !matches!(self.claim, Claim::None)));
         let bundle = self.bundle.borrow().clone();
         self.registration.registered.send_modify(|it| {
+            it.written = std::mem::take(&mut self.written);
             it.is_outdated &= !it.trusts(&bundle);
             (it.generation, it.error) = (result.unwrap_or_default(), error);
         });

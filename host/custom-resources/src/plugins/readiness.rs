@@ -5,6 +5,7 @@ use quarterdeck_control::replicas::Member;
 use quarterdeck_control::webhooks::Registered;
 use quarterdeck_policy::{NotReady, ObjectLoad, Plugin, PluginSet, Revision, facts};
 use quarterdeck_sandbox::Interface;
+use quarterdeck_sandbox::wit::admission::Phase;
 
 use super::status::Status;
 use super::stored::Stored;
@@ -85,7 +86,9 @@ impl Installation<'_> {
     fn why_not_registered(&self, plugin: &Plugin) -> Option<NotReady> {
         let lacks_entry = has_rules(plugin) && !self.registered.has(plugin.name());
         let absence = lacks_entry.then_some("no webhook configuration has an entry for it");
-        let error = self.registered.error.as_deref().or(absence);
+        let phase = plugin.subscription().map_or(Phase::Validate, |it| it.phase);
+        let error = self.registered.error.as_deref();
+        let error = error.filter(|_| !self.registered.written.contains(&phase)).or(absence);
         error.filter(|_| needs_webhook(plugin)).map(|it| NotReady::new("NotRegistered", it))
     }
 

@@ -43,25 +43,29 @@ pub struct Condition {
 }
 
 impl Status {
-    /// Sets the `Ready` condition, which keeps the time of its last transition.
+    /// Sets the `Ready` condition. `Stalled` tells Flux that waiting will not help.
     pub fn set_ready(&mut self, generation: i64, failure: Option<NotReady>) {
         let status = if failure.is_none() { "True" } else { "False" };
         let NotReady { reason, message } = failure
             .unwrap_or_else(|| NotReady::new("Serving", "every replica serves this generation"));
-        let unchanged = self.conditions.iter().find(|it| it.status == status);
-        let last_transition_time = unchanged.map_or_else(
-            || format!("{:.0}", Timestamp::now()),
-            |it| it.last_transition_time.clone(),
-        );
-        self.observed_generation = generation;
-        self.conditions = vec![Condition {
-            r#type: "Ready".into(),
-            status: status.into(),
-            observed_generation: generation,
-            last_transition_time,
-            reason,
-            message,
-        }];
+        let is_stalled = ["NotAllowed", NotReady::NAME_IN_USE, "NotUsed"].contains(&&*reason);
+        let condition = |(kind, status): (&str, &str)| {
+            let unchanged =
+                self.conditions.iter().find(|it| it.r#type == kind && it.status == status);
+            Condition {
+                r#type: kind.into(),
+                status: status.into(),
+                observed_generation: generation,
+                last_transition_time: unchanged.map_or_else(
+                    || format!("{:.0}", Timestamp::now()),
+                    |it| it.last_transition_time.clone(),
+                ),
+                reason: reason.clone(),
+                message: message.clone(),
+            }
+        };
+        let all = [("Ready", status)].into_iter().chain(is_stalled.then_some(("Stalled", "True")));
+        (self.conditions, self.observed_generation) = (all.map(condition).collect(), generation);
     }
 
     /// Why the plugin is not ready, if the status says that it is not.

@@ -25,7 +25,11 @@ pub async fn ask(
     (review.metadata.name, review.metadata.generate_name) = (None, Some("explain-".into()));
     let reviews = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, &resource);
     let created = api::answered(reviews.create(&api::own_write(), &review)).await;
-    let name = created.context("creating a DecisionReview")?.name_any();
+    let name = created
+        .context(
+            "creating a DecisionReview, which takes the role `edit` in the namespace that -n names",
+        )?
+        .name_any();
     let target = DECISION_REVIEW.target(&Key::new(Some(&namespace), &name));
 
     let (mut status, deadline) = (Status::default(), Instant::now() + PATIENCE);

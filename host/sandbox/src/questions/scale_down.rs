@@ -24,7 +24,15 @@ impl Question for Arc<scale_down::Request> {
             Cause::Workload | Cause::Preemption => (self.subject.kind.kind.as_str(), "pod"),
         };
         let own = Subject::new(kind, self.subject.namespace.as_deref(), &self.subject.name);
-        let victims = victims(self, choice).take(100);
+        // A preemption's reason may speak of any candidate, which a tenant must not be shown.
+        let is_foreign = |it: &&scale_down::Candidate| {
+            self.cause == Cause::Preemption && it.namespace != self.subject.namespace
+        };
+        let mut victims = Vec::from_iter(victims(self, choice).take(100));
+        if !victims.iter().any(is_foreign) {
+            victims.extend(self.candidates.iter().find(is_foreign));
+        }
+        let victims = victims.into_iter();
         let victims = victims.map(|it| Subject::new(member, it.namespace.as_deref(), &it.name));
         [own].into_iter().chain(victims).collect()
     }
@@ -96,8 +104,7 @@ mod tests {
     use super::*;
     use crate::wit::Kind;
 
-    #[test]
-    fn victims_must_be_the_right_number_distinct_and_include_the_doomed() {
+    fn request() -> scale_down::Request {
         let candidate = |doomed: bool| scale_down::Candidate {
             ready: !doomed,
             namespace: None,
@@ -111,13 +118,27 @@ mod tests {
             doomed,
         };
         let kind = Kind { api_version: "apps/v1".into(), kind: "ReplicaSet".into() };
-        let request = scale_down::Request {
+        scale_down::Request {
             cause: Cause::Workload,
             subject: scale_down::Subject { kind, namespace: None, name: "web".into() },
             candidates: [true, false, false].map(candidate).into(),
             count: 2,
             held_since: None,
-        };
+        }
+    }
+
+    #[test]
+    fn a_preemption_that_is_held_still_involves_the_other_namespace() {
+        let mut request = scale_down::Request { cause: Cause::Preemption, ..request() };
+        request.candidates[2].namespace = Some("other".into());
+        let hold = Choice::Hold(scale_down::Hold { until: 0, reason: "it is busy".into() });
+        let subjects = Arc::new(request).subjects(Some(&hold));
+        assert_eq!(Vec::from_iter(subjects.iter().map(Subject::namespace)), [None, Some("other")]);
+    }
+
+    #[test]
+    fn victims_must_be_the_right_number_distinct_and_include_the_doomed() {
+        let request = request();
         let accepts = |positions: &[u32]| {
             let victims =
                 scale_down::Victims { positions: positions.into(), reason: String::new() };

@@ -1,20 +1,27 @@
 //! The most that a `Plugin` object may ask for.
 
 use anyhow::{Context, Result, bail, ensure};
+use quarterdeck_formats::config::present;
 use quarterdeck_policy::{Plugin, PluginConfig, Source};
 use quarterdeck_sandbox::wit::admission::Phase;
 use quarterdeck_sandbox::{Grant, Interface};
 use serde::Deserialize;
 
-/// The `pluginObjectLimits` key of the daemon's configuration. A key that is absent sets no limit.
+/// The `pluginObjectLimits` key of the daemon's configuration. A key that is absent sets no limit,
+/// and a key that is empty allows nothing.
 #[derive(Debug, Default, Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
+    #[serde(deserialize_with = "present")]
     grants: Option<Vec<Grant>>,
     /// Each is a registry, with or without the first folders of a repository.
+    #[serde(deserialize_with = "present")]
     registries: Option<Vec<String>>,
+    #[serde(deserialize_with = "present")]
     resources: Option<Vec<Resources>>,
+    #[serde(deserialize_with = "present")]
     mutation: Option<bool>,
+    #[serde(deserialize_with = "present")]
     interfaces: Option<Vec<Interface>>,
 }
 
@@ -74,7 +81,10 @@ impl Limits {
         let rules = subscription.matching.rules.iter();
         if let Some((group, resource)) = rules.flat_map(|it| it.beyond(allowed.clone())).next() {
             let what = format!("{resource} in the API group {group:?}");
-            bail!("{}; set `match.rules` to ask for less", refusal("resources", &what));
+            bail!(
+                "{}; add it to that limit, or set `match.rules` to ask for less",
+                refusal("resources", &what)
+            );
         }
         Ok(())
     }
@@ -82,4 +92,18 @@ impl Limits {
 
 fn refusal(key: &str, what: &str) -> String {
     format!("the daemon's `pluginObjectLimits.{key}` does not allow {what}")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_whose_lines_were_commented_out_allows_nothing() {
+        let yaml = b"grants:\nregistries:\n  # - a.dev\nresources:\nmutation:\ninterfaces:\n";
+        let limits: Limits = quarterdeck_formats::config::parse(yaml).unwrap();
+        assert_eq!((limits.grants, limits.registries), (Some(Vec::new()), Some(Vec::new())));
+        assert_eq!((limits.mutation, limits.interfaces), (Some(false), Some(Vec::new())));
+        assert!(limits.resources.is_some());
+    }
 }

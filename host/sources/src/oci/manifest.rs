@@ -31,6 +31,8 @@ pub struct Descriptor {
     pub size: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub annotations: Option<BTreeMap<String, String>>,
+    #[serde(skip_serializing)]
+    pub artifact_type: Option<String>,
 }
 
 impl Descriptor {
@@ -44,7 +46,7 @@ impl Descriptor {
 
     pub fn of(media_type: &str, blob: &[u8]) -> Self {
         let (media_type, size) = (media_type.into(), blob.len() as u64);
-        Self { media_type, digest: digest_of(blob), size, annotations: None }
+        Self { media_type, digest: digest_of(blob), size, annotations: None, artifact_type: None }
     }
 }
 

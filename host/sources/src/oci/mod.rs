@@ -11,9 +11,9 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow, bail};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
-use quarterdeck_formats::config::or_default;
+use quarterdeck_formats::config::{or_default, present};
 use quarterdeck_formats::file::{self, MIB};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 pub(crate) use self::pull::pull;
 pub use self::push::{Push, push};
@@ -36,11 +36,6 @@ pub struct Config {
     /// With this key, a plugin from a registry must be signed. It is an error for it to be empty.
     #[serde(deserialize_with = "present")]
     signatures: Option<Signers>,
-}
-
-/// A `signatures:` whose lines were lost must not switch the check off.
-fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Signers>, D::Error> {
-    or_default(deserializer).map(Some)
 }
 
 impl Config {

@@ -154,3 +154,21 @@ async fn a_tag_needs_signatures_and_stays_at_its_digest_until_the_spec_changes()
     assert_eq!(refusal(&daemon, "/validate").await?, "a: first");
     Ok(())
 }
+
+#[tokio::test]
+async fn an_ed25519_key_counts_in_either_format() -> Result<()> {
+    for format in FORMATS {
+        let publisher = Publisher::new().await?;
+        publisher.files.write(
+            "key.pem",
+            rcgen::KeyPair::generate_for(&rcgen::PKCS_ED25519)?.serialize_pem(),
+        )?;
+        publisher
+            .run("cosign", &["import-key-pair", "--key=key.pem", "--output-key-prefix=ours"])?;
+        let name = publisher.push("probe")?;
+        publisher.sign(&["sign"], "ours", format, &name)?;
+        let key = fs::read_to_string(publisher.files.path().join("ours.pub"))?;
+        assert_eq!(publisher.error(&name, &json!({"keys": [key]}))?, "");
+    }
+    Ok(())
+}

@@ -14,7 +14,15 @@ pub const BUNDLE: &str = "application/vnd.dev.sigstore.bundle.v0.3+json";
 pub const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
 
 const STATEMENT: &str = "application/vnd.in-toto+json";
+const SIGNATURE: &str = "https://sigstore.dev/cosign/sign/v1";
 const ELSEWHERE: &str = "a signature is for another artifact";
+
+/// Whether a referrer says that it is a bundle with a signature, and not with an attestation.
+pub fn looks_like_a_signature(referrer: &Descriptor) -> bool {
+    let said =
+        referrer.annotations.as_ref().and_then(|it| it.get("dev.sigstore.bundle.predicateType"));
+    said.map_or(referrer.artifact_type.as_deref() == Some(BUNDLE), |it| it == SIGNATURE)
+}
 
 /// Checks that a layer is an accepted signer's signature of the manifest `digest`.
 pub fn check(layer: &Descriptor, blob: &[u8], digest: &str, signers: &Signers) -> Result<()> {
@@ -28,6 +36,8 @@ fn check_bundle(blob: &[u8], digest: &str, signers: &Signers) -> Result<()> {
     let bundle: Value = serde_json::from_slice(blob).context("reading a bundle")?;
     let (envelope, hash) = (&bundle["dsseEnvelope"], digest.trim_start_matches("sha256:"));
     ensure!(envelope["payloadType"] == STATEMENT, "a bundle holds no in-toto statement");
+    // The verifier must check the very part that is read here.
+    ensure!(bundle["messageSignature"].is_null(), "a bundle holds two kinds of signature");
     let payload = decode(&envelope["payload"])?;
     let head = format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len());
     let signature = decode(&envelope["signatures"][0]["sig"])?;
@@ -38,10 +48,7 @@ fn check_bundle(blob: &[u8], digest: &str, signers: &Signers) -> Result<()> {
     }
     let statement: Value = serde_json::from_slice(&payload).context("reading a statement")?;
     // The same signer may well attest that a scan of the plugin has failed.
-    ensure!(
-        statement["predicateType"] == "https://sigstore.dev/cosign/sign/v1",
-        "an attestation is no signature"
-    );
+    ensure!(statement["predicateType"] == SIGNATURE, "an attestation is no signature");
     let mut subjects = statement["subject"].as_array().into_iter().flatten();
     ensure!(subjects.any(|it| it["digest"]["sha256"] == hash), ELSEWHERE);
     Ok(())

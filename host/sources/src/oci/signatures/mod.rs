@@ -56,8 +56,12 @@ impl Search<'_> {
         for path in [format!("referrers/{}", self.digest), format!("manifests/{tag}")] {
             if let Some(index) = self.repository.find(&path, INDEX_TYPE, manifest::MAX_SIZE).await?
             {
-                let manifests =
-                    serde_json::from_slice::<Index>(&index)?.manifests.unwrap_or_default();
+                let index: Index = serde_json::from_slice(&index)?;
+                let mut manifests = index.manifests.unwrap_or_default();
+                // Scans and SBOMs pile up, and must not crowd out a signature. Not every registry
+                // says which is which. A new signature comes last.
+                manifests.reverse();
+                manifests.sort_by_key(|it| !forms::looks_like_a_signature(it));
                 let digests = manifests.iter().flat_map(Descriptor::checked_digest);
                 return Ok(digests.take(MAX_SIGNATURES).map(String::from).collect());
             }

@@ -7,7 +7,7 @@ use quarterdeck_formats::config::or_default;
 use quarterdeck_formats::file::{self, MIB};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use sigstore_verify::crypto::VerificationKey;
+use sigstore_verify::crypto::{SigningScheme, VerificationKey};
 use sigstore_verify::trust_root::{SIGSTORE_PRODUCTION_TRUSTED_ROOT, TrustedRoot};
 use sigstore_verify::types::{Artifact, Bundle, DerPublicKey, SignatureBytes};
 use sigstore_verify::{VerificationPolicy, Verifier};
@@ -41,16 +41,18 @@ impl Signers {
     pub fn prepare(&mut self) -> Result<()> {
         ensure!(!self.keys.is_empty() || !self.keyless.is_empty(), "give `keys` or `keyless`");
         for (index, pem) in self.keys.iter().enumerate() {
-            key(pem).with_context(|| format!("keys[{index}]"))?;
+            verifiers(pem).with_context(|| format!("keys[{index}]"))?;
         }
         for (index, Identity { identity, .. }) in self.keyless.iter().enumerate() {
             // Anything looser could be met by a name that a stranger registers.
             let start = identity.strip_suffix('*').unwrap_or(identity);
-            let is_safe =
-                start == identity || start.ends_with(['/', '@']) || start.contains("@refs/");
+            let names_an_owner =
+                start.split_once("://").is_some_and(|it| it.1.matches('/').count() >= 2);
+            let ends_a_part = start.ends_with(['/', '@']) || start.contains("@refs/");
             ensure!(
-                is_safe && !start.contains('*'),
-                "keyless[{index}]: `identity` may have one `*`, at its end, after `/` or in a git ref"
+                (start == identity || (names_an_owner && ends_a_part)) && !start.contains('*'),
+                "keyless[{index}]: `identity` may end in `*` only after https://HOST/OWNER/, and \
+                 there only after a `/` or an `@`, or in a git ref"
             );
         }
         self.trusted_root = SIGSTORE_PRODUCTION_TRUSTED_ROOT.into();
@@ -73,7 +75,11 @@ impl Signers {
     /// Whether one of the keys made a signature. A transparency log adds nothing to a known key.
     pub(super) fn has_key_of(&self, signed: &[u8], signature: Vec<u8>) -> bool {
         let signature = SignatureBytes::new(signature);
-        self.keys.iter().flat_map(|it| key(it)).any(|it| it.verify(signed, &signature).is_ok())
+        self.keys
+            .iter()
+            .flat_map(|it| verifiers(it))
+            .flatten()
+            .any(|it| it.verify(signed, &signature).is_ok())
     }
 
     /// Checks the certificate at the time that the log gives, the log's entry, and who signed.
@@ -105,7 +111,29 @@ impl Signers {
     }
 }
 
-fn key(pem: &str) -> Result<VerificationKey> {
-    let read = || anyhow::Ok(VerificationKey::from_spki(&DerPublicKey::from_pem(pem)?)?);
-    read().context("it is not a public key; give the text of cosign.pub")
+/// cosign signs a hash with an Ed25519 key, where other signers sign the message.
+fn verifiers(pem: &str) -> Result<Vec<VerificationKey>> {
+    let der = DerPublicKey::from_pem(pem).ok();
+    let der = der.context("it is not a public key; give the text of cosign.pub")?;
+    let of_hash = VerificationKey::from_spki_with_scheme(&der, SigningScheme::Ed25519Ph);
+    Ok([VerificationKey::from_spki(&der)?].into_iter().chain(of_hash).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wildcard_that_a_stranger_could_meet_is_refused() {
+        let accepts = |identity: &str| {
+            let signers = json!({"keyless": [{"issuer": "a", "identity": identity}]});
+            Signers::deserialize(signers).unwrap().prepare().is_ok()
+        };
+        for identity in ["release@*", "https://*", "https://a.dev/*", "https://a.dev/team*", "*"] {
+            assert!(!accepts(identity), "{identity}");
+        }
+        for identity in ["me@a.dev", "https://a.dev/team/*", "https://a.dev/team/b@refs/tags/v*"] {
+            assert!(accepts(identity), "{identity}");
+        }
+    }
 }
