@@ -25,10 +25,16 @@ jobs:
           echo "VERSION=$version" >> "$GITHUB_ENV"
           echo "IMAGE=ghcr.io/${GITHUB_REPOSITORY,,}" >> "$GITHUB_ENV"
 
+      # It installs the OPA that a release carries.
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          micromamba-binary-path: ${{ runner.temp }}/bin/micromamba
+
       # In Debian 12, whose C library the binary then needs and whose packages the images hold.
       - name: Build the images, the archive and the chart
         run: |
-          docker run --rm --volume "$PWD:/src" --workdir /src rust:1.95-bookworm \
+          docker run --rm --volume "$PWD:/src" --workdir /src \
+            --volume "$RUNNER_TEMP/bin/micromamba:/usr/local/bin/micromamba" rust:1.95-bookworm \
             sh -c 'rustup target add wasm32-unknown-unknown && cargo xtask image'
           mkdir release
           cp target/dist/*.tar.gz release

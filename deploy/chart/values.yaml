@@ -22,6 +22,10 @@ config:
   pluginObjects: true
   # The most that a Plugin object may ask for. The daemon gets permission to watch these `grants`.
   pluginObjectLimits: {}
+  gatekeeper:
+    objects: false            # loads ConstraintTemplates and Constraints from the cluster
+  policyExceptions:
+    namespaces: []            # where a PolicyException counts
   decisionReviews: true       # lets a tenant run `quarterdeck explain` in their own namespace
   unconfiguredPlugins: monitor
   # What the daemon's pods cannot start without, if it is outside kube-system: the CNI, a registry.

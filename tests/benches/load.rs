@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -139,5 +139,22 @@ impl Webhook {
             serde_json::from_str(&text).with_context(|| format!("reading the answer {text}"))?;
         ensure!(review.uid == *response.uid, "the answer has another uid: {text}");
         Ok((!response.allowed).then_some(response.status.message))
+    }
+}
+
+/// One failed request ends the benchmark, since a rate that includes failures compares nothing.
+pub async fn take_turn(
+    name: &str,
+    webhook: &Webhook,
+    connections: u32,
+    seconds: u32,
+) -> Result<Tally> {
+    let review = Review::of(&objects::typical_pod());
+    let check = |_, denial: Option<String>| denial.map_or(Ok(()), |why| bail!("denied: {why}"));
+    let turn = tokio::time::sleep(Duration::from_secs(seconds.into()));
+    let (tally, ()) = webhook.load(&review, connections, check, turn).await;
+    match tally.first_failure {
+        Some(error) => Err(error.context(format!("{name} failed {} requests", tally.failed))),
+        None => Ok(tally),
     }
 }

@@ -5,6 +5,8 @@ mod capacity;
 mod faults;
 mod languages;
 mod load;
+mod opa;
+mod policies;
 mod pools;
 mod reload;
 mod scheduling;
@@ -34,6 +36,8 @@ struct Arguments {
 enum Benchmark {
     /// Throughput against OPA, and what a policy adds to creating a pod
     Admission(admission::Options),
+    /// Fifty plugins against one, and Constraints against OPA
+    Policies(policies::Options),
     /// Swapping a plugin under full load
     Reload(reload::Options),
     /// Training and inference jobs on thousands of nodes, and speed against kube-scheduler
@@ -69,6 +73,7 @@ async fn main() -> Result<()> {
 async fn run(benchmark: Benchmark) -> Result<()> {
     let report = match benchmark {
         Benchmark::Admission(options) => admission::run(&options).await?,
+        Benchmark::Policies(options) => policies::run(&options).await?,
         Benchmark::Reload(options) => reload::run(&options).await?,
         Benchmark::Scheduling(options) => scheduling::run(&options).await?,
         Benchmark::Victims(options) => victims::run(&options).await?,

@@ -8,6 +8,7 @@ static IS_TINY: AtomicBool = AtomicBool::new(false);
 pub fn flags(benchmark: &str) -> Option<&'static str> {
     Some(match benchmark {
         "admission" => "--rounds 1 --seconds 1 --connections 2 --pods 5",
+        "policies" => "--rounds 1 --seconds 1 --connections 2 --pods 5",
         "reload" => "--swaps 2 --cold-swaps 1 --connections 2",
         "scheduling" => "--nodes 13 --rounds 1 --backlog 10",
         "capacity" => "--releases 2",

@@ -28,9 +28,14 @@ impl Image {
     ) -> Result<Self> {
         let files = Scratch::new()?;
         ["bin", "plugins"].iter().try_for_each(|it| fs::create_dir(files.path().join(it)))?;
-        // Leaving out the symbols saves time at every later step.
-        let stripped = files.path().join("bin").join(program.file_name().unwrap());
-        run(Command::new("strip").arg(program).arg("-o").arg(stripped))?;
+        let copy = files.path().join("bin").join(program.file_name().unwrap());
+        if program == daemon_binary()? {
+            // Leaving out the symbols saves time at every later step.
+            run(Command::new("strip").arg(program).arg("-o").arg(copy))?;
+            fs::copy(programs::rego_compiler()?, files.path().join("bin/opa"))?;
+        } else {
+            fs::copy(program, copy)?;
+        }
         for (name, module) in plugins {
             fs::copy(module, files.path().join(format!("plugins/{name}.wasm")))?;
         }
@@ -93,7 +98,10 @@ async fn a_registry_takes_the_image_under_its_digest_and_it_has_no_shell() -> Re
     let files =
         output(Command::new("sh").args(["-ec", list]).arg(archive).current_dir(unpacked.path()))?;
     let programs = files.lines().filter(|it| it.contains("bin/") && !it.ends_with('/'));
-    assert_eq!(Vec::from_iter(programs), ["opt/quarterdeck/bin/quarterdeck"]);
+    assert_eq!(
+        Vec::from_iter(programs),
+        ["opt/quarterdeck/bin/opa", "opt/quarterdeck/bin/quarterdeck"]
+    );
     for file in ["./etc/ssl/certs/ca-certificates.crt", "opt/quarterdeck/plugins/pod-security.wasm"]
     {
         assert!(files.lines().any(|it| it == file), "{file}");

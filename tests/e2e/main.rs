@@ -7,6 +7,7 @@ mod authoring;
 mod capacity;
 mod commands;
 mod demo;
+mod gatekeeper;
 mod kubectl;
 mod model;
 mod node;

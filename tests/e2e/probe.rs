@@ -50,6 +50,22 @@ pub async fn until_refused(
     .await
 }
 
+/// Each plugin that a webhook configuration has an entry for, alone or in a group, with its failure policy.
+pub fn entries(configuration: &Value) -> Vec<String> {
+    let record = configuration["metadata"]["annotations"]["quarterdeck.dev/groups"].as_str();
+    let record: Value = serde_json::from_str(record.unwrap_or("{}")).unwrap();
+    let entries = configuration["webhooks"].as_array().into_iter().flatten().flat_map(|entry| {
+        let [name, policy] = ["name", "failurePolicy"].map(|key| entry[key].as_str().unwrap());
+        let names =
+            match record["groups"][name.trim_end_matches(".plugins.quarterdeck.dev")].as_array() {
+                Some(members) => members.iter().map(|it| it["name"].as_str().unwrap()).collect(),
+                None => Vec::from_iter(name.split('.').next()),
+            };
+        names.into_iter().map(move |name| format!("{name} {policy}"))
+    });
+    entries.filter(|it| it != "reach Ignore").collect()
+}
+
 /// The JSON that a probe put after its name in a denial.
 pub fn payload(message: &str, plugin: &str) -> Value {
     let (_, json) =

@@ -13,12 +13,25 @@ struct Case {
     runs: &'static [(&'static str, &'static [&'static str])],
 }
 
+/// The end-to-end tests that Kubernetes 1.30 cannot pass.
+const TOO_NEW: [&str; 6] = [
+    // They compare with a later kubectl, and with later Pod Security Standards.
+    "--skip=kubectl::generated_files",
+    "--skip=pod_security::differential::",
+    // They use pod-level resources, and resource claims.
+    "--skip=pod_defaults::a_pod_that_made_its_own_choices",
+    "--skip=node::large_machine::specs_count",
+    "--skip=scheduling::direct::what_it_does_not_do",
+    // It hides the usual release, and finds this one.
+    "--skip=demo::without_a_control_plane",
+];
+
 const CASES: [Case; 5] = [
     Case { name: "upgrade", versions: &[], runs: &[("cluster", &["--ignored", "upgrade::"])] },
     Case {
         name: "oldest",
         versions: &[("kubernetes", "1.30.3"), ("helm", "3.19.0")],
-        runs: &[("cluster", &[]), ("e2e", &[])],
+        runs: &[("cluster", &[]), ("e2e", &TOO_NEW)],
     },
     Case {
         name: "newest",

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use quarterdeck_toolchain::remap;
 use quarterdeck_tools::archive::{PLAIN_MODES, tar};
 use quarterdeck_tools::image::{self, Variant};
-use quarterdeck_tools::{guests, run, workspace};
+use quarterdeck_tools::{guests, programs, run, workspace};
 
 /// Builds the daemon and the stock plugins, and packs them.
 pub fn build() -> Result<()> {
@@ -37,6 +37,8 @@ pub fn build() -> Result<()> {
         check_paths(&file, &own_folders)?;
         copy(&file, &dist.join(place))?;
     }
+
+    copy(&programs::rego_compiler()?, &dist.join("bin/opa"))?;
 
     let name = format!("quarterdeck-{}-{ARCH}-{OS}", env!("CARGO_PKG_VERSION"));
     let archive = dist.join(format!("{name}.tar.gz"));

@@ -94,7 +94,14 @@ fn test(args: &[&str]) -> Result<()> {
 
 fn build_for_tests() -> Result<()> {
     guests::build(&guests::all()?)?;
-    workspace::build_binaries("dev")
+    workspace::build_binaries("dev")?;
+    link_opa("debug")
+}
+
+/// Beside the daemon, as in a release.
+fn link_opa(folder: &str) -> Result<()> {
+    let link = workspace::target_dir().join(folder).join("opa");
+    run(Command::new("ln").arg("-sf").arg(programs::rego_compiler()?).arg(link))
 }
 
 /// Always for the whole workspace: a part of it has other features, and would be compiled again.
@@ -120,6 +127,7 @@ fn lint() -> Result<()> {
 fn bench(args: &[&str]) -> Result<()> {
     guests::build(&guests::all()?)?;
     workspace::build_binaries("release")?;
+    link_opa("release")?;
     run(workspace::release_cargo()?
         .args(["bench", "--workspace", "--bench", "figures", "--"])
         .args(args))

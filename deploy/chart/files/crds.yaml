@@ -70,6 +70,9 @@ spec:
                     type: string
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              audit:
+                description: With `false`, the audit leaves the plugin out.
+                type: boolean
               grants:
                 description: The kinds of object that the plugin may read.
                 items:
@@ -233,12 +236,21 @@ spec:
               memory:
                 description: The plugin's memory in one call, from `1Mi` to `2Gi`.
                 x-kubernetes-int-or-string: true
+              message:
+                description: What the client is told in place of the plugin's own reason for a denial.
+                type: string
               mode:
-                description: With `monitor`, the plugin's decisions are recorded and change nothing.
+                description: >-
+                  With `monitor`, the plugin's decisions are recorded and change nothing. With
+                  `warn`, the client also sees a denial as a warning.
                 enum:
                 - enforce
                 - monitor
+                - warn
                 type: string
+              mutating:
+                description: Whether an admission plugin runs as a mutator, whatever the module says.
+                type: boolean
               onFailure:
                 description: Whether a failed call blocks the decision or is skipped.
                 enum:
@@ -248,6 +260,11 @@ spec:
               order:
                 description: Plugins with a lower order run first. Plugins with the same order run by name.
                 type: integer
+              podTemplates:
+                description: >-
+                  Whether a validator of pods also checks the pod templates of Deployments, Jobs
+                  and the like.
+                type: boolean
               poolSizing:
                 description: The failure policy and the limits for pool sizing alone.
                 properties:
@@ -440,6 +457,7 @@ spec:
                 enum:
                 - enforce
                 - monitor
+                - warn
                 type: string
               observedGeneration:
                 description: The generation of the spec that the conditions are about.
@@ -505,6 +523,149 @@ spec:
                 items:
                   type: string
                 type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: policyexceptions.quarterdeck.dev
+spec:
+  group: quarterdeck.dev
+  names:
+    kind: PolicyException
+    plural: policyexceptions
+    singular: policyexception
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.plugin
+      name: Plugin
+      type: string
+    - jsonPath: .spec.expires
+      name: Expires
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: Keeps some objects from one admission plugin for a while.
+        properties:
+          spec:
+            description: The objects that one admission plugin is not asked about.
+            properties:
+              expires:
+                description: When the exception ends, such as 2027-01-31T00:00:00Z.
+                type: string
+              namespaces:
+                description: >-
+                  The namespaces of those objects, if not the exception's own. `*` is the whole
+                  cluster.
+                items:
+                  type: string
+                type: array
+              plugin:
+                description: The name of the plugin.
+                type: string
+              reason:
+                description: Why the policy does not apply. Reports show this.
+                maxLength: 1000
+                type: string
+              selector:
+                description: Selects objects by their labels. `{}` selects all.
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A condition on one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          type: string
+                        operator:
+                          description: How its value is compared.
+                          enum:
+                          - In
+                          - NotIn
+                          - Exists
+                          - DoesNotExist
+                          - Gt
+                          - Lt
+                          type: string
+                        values:
+                          description: What it is compared with.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must all be there.
+                    type: object
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - plugin
+            - selector
+            - reason
+            - expires
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            description: Whether the exception counts.
+            properties:
+              conditions:
+                description: "`Ready` is true while the plugin is not asked about the selected objects."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - observedGeneration
+                  - lastTransitionTime
+                  - reason
+                  - message
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that the conditions are about.
+                type: integer
+            required:
+            - observedGeneration
+            - conditions
             type: object
         required:
         - spec

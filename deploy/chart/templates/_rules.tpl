@@ -18,6 +18,8 @@
 {{- $schedules := dig "scheduler" "enabled" true $config -}}
 {{- $extends := or .Values.extender.enabled .Values.kubeScheduler.enabled -}}
 {{- $audits := dig "audit" "enabled" false $config -}}
+{{- $gatekeeper := dig "gatekeeper" "objects" false $config -}}
+{{- $exceptions := or (dig "policyExceptions" "namespaces" list $config) (dig "policyExceptions" "clusterWideNamespaces" list $config) -}}
 - namespace: "*"
   rules:
     - {apiGroups: [""], resources: [nodes, pods, namespaces], verbs: [list, watch]}
@@ -28,6 +30,21 @@
     {{- if dig "pluginObjects" true $config }}
     - {apiGroups: [quarterdeck.dev], resources: [plugins], verbs: [list, watch]}
     - {apiGroups: [quarterdeck.dev], resources: [plugins/status], verbs: [patch]}
+    {{- end }}
+    {{- if $gatekeeper }}
+    - apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, expansion.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh]
+      resources: ["*"]
+      verbs: [list, watch]
+    - apiGroups: [templates.gatekeeper.sh, constraints.gatekeeper.sh, expansion.gatekeeper.sh, config.gatekeeper.sh, syncset.gatekeeper.sh]
+      resources: ["*/status"]
+      verbs: [patch]
+    - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [create, patch]}
+    {{- /* To see whether Gatekeeper runs. */}}
+    - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list]}
+    {{- end }}
+    {{- if $exceptions }}
+    - {apiGroups: [quarterdeck.dev], resources: [policyexceptions], verbs: [list, watch]}
+    - {apiGroups: [quarterdeck.dev], resources: [policyexceptions/status], verbs: [patch]}
     {{- end }}
     {{- if dig "decisionReviews" true $config }}
     - {apiGroups: [quarterdeck.dev], resources: [decisionreviews], verbs: [list, watch, delete]}
@@ -56,7 +73,7 @@
     - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
     {{- end }}
-    {{- if or (and $schedules (dig "scheduler" "events" true $config)) $extends .Values.scaleDown.enabled $config.pools $capacity.remotes $capacity.publish }}
+    {{- if or (and $schedules (dig "scheduler" "events" true $config)) $extends $exceptions .Values.scaleDown.enabled $config.pools $capacity.remotes $capacity.publish }}
     - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
     {{- end }}
     {{- if $audits }}
@@ -64,10 +81,6 @@
       resources: [policyreports, clusterpolicyreports]
       verbs: [list, watch, create, patch, delete]
     - {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [list, watch, create, patch, delete]}
-    {{- if not (hasKey $config.audit "kinds") }}
-    - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
-    - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
-    {{- end }}
     {{- end }}
     {{- range .Values.rbac.extraRules }}
     - {{ toJson . }}
@@ -101,7 +114,8 @@
     - {apiGroups: [""], resources: [configmaps], resourceNames: [{{ .name | default "quarterdeck-capacity" | quote }}], verbs: [get, watch]}
 {{- end }}
 {{- end }}
-{{- $watched := ternary (dig "audit" "kinds" list $config) list $audits }}
+{{- $watched := ternary (dig "audit" "kinds" list $config) list (or $audits $gatekeeper) }}
+{{- $watched = concat $watched (dig "gatekeeper" "grants" list $config) }}
 {{- range .Values.plugins }}{{ $watched = concat $watched (.grants | default list) }}{{ end }}
 {{- $watched = concat $watched (dig "pluginObjectLimits" "grants" list $config) }}
 {{- range $watched }}

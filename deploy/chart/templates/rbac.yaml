@@ -9,6 +9,11 @@ metadata:
 {{- range $namespace, $rules := $byNamespace }}
 {{- include "quarterdeck.grant" (dict "root" $ "component" "daemon" "account" "" "suffix" "" "namespace" $namespace "rules" $rules) }}
 {{- end }}
+{{- $audits := or (dig "audit" "enabled" false .Values.config) (dig "gatekeeper" "objects" false .Values.config) }}
+{{- if and $audits (not (hasKey (.Values.config.audit | default dict) "kinds")) }}
+{{- /* The audit follows the plugins. This role has the usual kinds, and no Secrets. */}}
+{{- include "quarterdeck.grant" (dict "root" $ "component" "daemon" "account" "" "suffix" "-audit" "namespace" "*" "role" "view") }}
+{{- end }}
 ---
 # Bind it to whoever may run `quarterdeck status` and `quarterdeck explain`.
 apiVersion: rbac.authorization.k8s.io/v1

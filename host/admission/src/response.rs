@@ -4,12 +4,15 @@ use std::sync::Arc;
 
 use json_patch::PatchOperation;
 use quarterdeck_formats::admission::{AdmissionRequest, Response, Status};
+use quarterdeck_formats::text::one_line;
 use quarterdeck_policy::{Outcome, Plugin};
-use quarterdeck_sandbox::{Review, Verdict};
+use quarterdeck_sandbox::{Reservation, Review, Verdict};
 
 /// Why a request is refused.
 pub(crate) enum Refusal {
     Denied(String),
+    /// A Constraint's denial. As from Gatekeeper, each stands on a line of its own.
+    Violated(String),
     /// A plugin that fails closed gave no answer.
     Failed(String),
     /// The review itself made no sense.
@@ -24,30 +27,38 @@ pub(crate) struct Answers {
     pub patch: Vec<PatchOperation>,
     /// Failures that `onFailure: ignore` let pass.
     pub ignored: Vec<String>,
-    /// How many enforcing plugins were asked.
+    /// The plugins that an exception kept the request from.
+    pub excepted: Vec<String>,
+    /// What has to be reserved if no plugin refuses.
+    pub reservations: Vec<(Arc<Plugin>, Reservation)>,
+    /// How many plugins were asked, and waited for.
     pub asked: usize,
     /// Calls to plugins in monitor mode, which are not yet made so that they cannot delay the reply.
     pub monitored: Vec<(Arc<Plugin>, Arc<AdmissionRequest>)>,
 }
 
 impl Answers {
-    /// Adds an enforcing plugin's answer. After a patch, `request` holds the patched object.
+    /// Adds a plugin's answer. After a patch, `request` holds the patched object.
     pub fn take(
         &mut self,
-        plugin: &Plugin,
+        plugin: &Arc<Plugin>,
         outcome: Outcome<Review>,
         request: &mut Arc<AdmissionRequest>,
     ) {
         let name = plugin.name();
         self.asked += 1;
         match outcome {
-            Outcome::Answered(Review { verdict, warnings }) => {
-                self.warnings.extend(warnings.iter().map(|warning| format!("{name}: {warning}")));
+            Outcome::Answered(Review { verdict, warnings, reservations }) => {
+                warnings.iter().for_each(|it| self.warn(plugin, request, it));
+                if !request.dry_run {
+                    self.reservations
+                        .extend(reservations.into_iter().map(|it| (plugin.clone(), it)));
+                }
                 match verdict {
                     Verdict::Allow => {}
                     Verdict::Deny(reason) => {
                         log_denial(plugin, request, &reason);
-                        self.refusals.push(Refusal::Denied(format!("{name}: {reason}")))
+                        self.deny(plugin, request, &reason);
                     }
                     Verdict::Patch { patch, patched } => {
                         self.patch.extend(patch.0);
@@ -61,18 +72,46 @@ impl Answers {
             Outcome::Ignored(failure) => {
                 self.ignored.push(format!("{name}: failed and was ignored: {failure}"))
             }
-            Outcome::Monitored(_) => {}
+            Outcome::Monitored(Some(Ok(Review { verdict, warnings, .. }))) => {
+                warnings
+                    .iter()
+                    .chain(&objection(verdict))
+                    .for_each(|it| self.warn(plugin, request, it));
+            }
+            Outcome::Monitored(Some(Err(failure))) => {
+                self.warn(plugin, request, &format!("failed: {failure}"))
+            }
+            Outcome::Monitored(None) => {}
+        }
+    }
+
+    /// Adds a refusal for each line of a plugin's reason.
+    pub fn deny(&mut self, plugin: &Plugin, request: &AdmissionRequest, reason: &str) {
+        let refusal =
+            if plugin.constraint().is_some() { Refusal::Violated } else { Refusal::Denied };
+        self.refusals.extend(attributed(plugin, request, reason).map(refusal));
+    }
+
+    fn warn(&mut self, plugin: &Plugin, request: &AdmissionRequest, warning: &str) {
+        for line in attributed(plugin, request, warning) {
+            // A mutator may be asked twice.
+            if !self.warnings.contains(&line) {
+                self.warnings.push(line);
+            }
         }
     }
 
     /// Every reason for refusing the request, if there is any.
     pub fn denial(&self) -> Option<String> {
+        let has_lines = self.refusals.iter().any(|it| matches!(it, Refusal::Violated(_)));
         let reasons = self.refusals.iter().map(|refusal| match refusal {
-            Refusal::Denied(text) | Refusal::Failed(text) | Refusal::Malformed(text) => {
-                text.as_str()
-            }
+            Refusal::Denied(text)
+            | Refusal::Violated(text)
+            | Refusal::Failed(text)
+            | Refusal::Malformed(text) => text.as_str(),
         });
-        Some(reasons.collect::<Vec<_>>().join("; ")).filter(|text| !text.is_empty())
+        Some(reasons.collect::<Vec<_>>().join(if has_lines { "\n" } else { "; " }))
+            .filter(|text| !text.is_empty())
     }
 
     /// What the API server is told.
@@ -87,11 +126,37 @@ impl Answers {
     fn status_code(&self) -> u16 {
         let codes = self.refusals.iter().map(|refusal| match refusal {
             Refusal::Malformed(_) => 400,
-            Refusal::Denied(_) => 403,
+            Refusal::Denied(_) | Refusal::Violated(_) => 403,
             Refusal::Failed(_) => 500,
         });
         codes.min().unwrap_or(200)
     }
+}
+
+/// What a plugin has against an object as it is.
+pub(crate) fn objection(verdict: Verdict) -> Option<String> {
+    match verdict {
+        Verdict::Allow => None,
+        Verdict::Deny(reason) => Some(reason),
+        // Only the paths, since the values may be secret.
+        Verdict::Patch { patch, .. } => {
+            let paths = Vec::from_iter(patch.iter().map(|it| it.path().as_str())).join(", ");
+            Some(one_line(&format!("it would change {paths}"), 4096).into_owned())
+        }
+    }
+}
+
+/// Each line of a text, after the name of the plugin that said it.
+fn attributed(
+    plugin: &Plugin,
+    request: &AdmissionRequest,
+    text: &str,
+) -> impl Iterator<Item = String> {
+    let place = if request.workload.is_some() { "in the pod template, " } else { "" };
+    text.split('\n').map(move |line| match plugin.constraint() {
+        Some(constraint) => format!("[{constraint}] {place}{line}"),
+        None => format!("{}: {place}{line}", plugin.name()),
+    })
 }
 
 fn log_denial(plugin: &Plugin, request: &AdmissionRequest, reason: &str) {

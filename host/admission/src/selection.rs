@@ -2,13 +2,24 @@
 
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_control::exempt;
-use quarterdeck_formats::Labels;
 use quarterdeck_formats::admission::AdmissionRequest;
-use quarterdeck_policy::Match;
+use quarterdeck_formats::{Labels, pod_template};
+use quarterdeck_policy::{Match, Mode, Plugin};
 
 /// The tests that do not depend on the object, which a mutator may yet change.
 pub fn addresses(matching: &Match, request: &AdmissionRequest) -> bool {
     matching.rules.iter().any(|rule| rule.matches(request)) && !exempt::is_exempt(request, matching)
+}
+
+/// Whether the request is for a workload, and the plugin wants the pod of its template.
+pub fn checks_template(plugin: &Plugin, request: &AdmissionRequest) -> bool {
+    plugin.subscription().is_some_and(|it| it.pod_templates)
+        && pod_template::is_for_a_workload(request)
+}
+
+/// Whether the client hears the plugin's answer.
+pub fn is_awaited(plugin: &Plugin) -> bool {
+    plugin.config().mode != Mode::Monitor
 }
 
 pub fn selects_object(matching: &Match, request: &AdmissionRequest) -> bool {

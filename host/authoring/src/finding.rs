@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use anyhow::Result;
+use quarterdeck_formats::text::one_line;
+
 /// The worst is the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
@@ -19,4 +22,17 @@ pub(super) struct Finding {
     pub verdict: Verdict,
     pub details: Vec<String>,
     pub took: Duration,
+}
+
+impl Finding {
+    pub fn new(source: String, name: &str, checked: Result<(Vec<String>, Duration)>) -> Self {
+        let (verdict, details, took) = match checked {
+            Ok((details, took)) if details.is_empty() => (Verdict::Passed, details, took),
+            Ok((details, took)) => (Verdict::Failed, details, took),
+            Err(error) => {
+                (Verdict::Error, vec![one_line(&format!("{error:#}"), 2000).into()], Duration::ZERO)
+            }
+        };
+        Self { source, name: name.into(), verdict, details, took }
+    }
 }

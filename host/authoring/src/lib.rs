@@ -5,6 +5,7 @@ pub mod build;
 mod case;
 mod diff;
 mod finding;
+mod gator;
 mod junit;
 pub mod new;
 mod project;

@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
+use quarterdeck_cluster::Model;
 use quarterdeck_formats::output::Format;
 use quarterdeck_formats::text::one_line;
-use quarterdeck_policy::facts::RecordedFacts;
+use quarterdeck_policy::facts::{self, ClusterFacts, RecordedFacts};
 use quarterdeck_policy::log::{REDACTED, Reader, Record};
 use quarterdeck_policy::{PluginSet, dry_run_json};
-use quarterdeck_sandbox::Context;
+use quarterdeck_sandbox::{Context, Facts};
 use serde::Serialize;
 
 use crate::case::Case;
@@ -31,12 +33,27 @@ pub struct Args {
     /// The plugins to try. Each gets the decisions that were recorded under its name.
     #[arg(long, value_name = "DIR", required_unless_present = "case")]
     plugins: Option<PathBuf>,
+    /// Put the decisions that were recorded for one plugin to a plugin of another name.
+    #[arg(long = "as", value_name = "RECORDED=NEW", value_parser = renaming, requires = "plugins")]
+    renamings: Vec<(String, String)>,
+    /// Saved objects, for what a plugin reads through a grant that the recorded one did not use.
+    #[arg(long, value_name = "FILE", requires = "plugins")]
+    pub objects: Vec<PathBuf>,
+    /// The daemon's configuration file.
+    #[arg(long, value_name = "FILE")]
+    pub config: Option<PathBuf>,
     /// Print the record on this line as a case for `quarterdeck test`.
     #[arg(long, value_name = "LINE", conflicts_with = "plugins")]
     case: Option<u64>,
     /// The form of the output.
     #[arg(short, long, value_name = "FORMAT", value_enum, default_value_t)]
     output: Format,
+}
+
+fn renaming(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=')
+        .map(|(old, new)| (old.into(), new.into()))
+        .ok_or("write it like labels=labels-v2")
 }
 
 #[derive(Default, Serialize)]
@@ -64,20 +81,36 @@ struct Finding {
     differences: Vec<String>,
 }
 
-/// Returns whether every decision came out the same. `load` loads the plugins of a directory.
-pub async fn run(args: Args, load: impl FnOnce(&Path) -> Result<PluginSet>) -> Result<bool> {
+/// Returns whether every decision came out the same. `load` loads the plugins of a directory, and
+/// `cluster` holds the objects of `--objects`.
+pub async fn run(
+    args: Args,
+    load: impl FnOnce(&Path) -> Result<PluginSet>,
+    cluster: Option<Arc<Model>>,
+) -> Result<bool> {
     let Some(directory) = &args.plugins else {
         let [log] = &args.logs[..] else { bail!("--case takes one log") };
         return print_case(log, args.case.unwrap_or_default())
             .with_context(|| log.display().to_string());
     };
     let (plugins, mut summary) = (load(directory)?, Summary::default());
+    let granted = plugins.slots.values().flat_map(|it| facts::queries(it.asked()));
+    let cluster = cluster.map(|model| {
+        granted.for_each(|query| model.keep(&query));
+        Arc::new(ClusterFacts { snapshot: model.snapshot(), own: None }) as Arc<dyn Facts>
+    });
     for log in &args.logs {
         let name = || log.display().to_string();
         for line in Reader::open(log).with_context(name)? {
             let (number, record) = line.with_context(name)?;
             let source = format!("{}:{number}", name());
-            let replayed = async { summary.replay(&source, record?, &plugins).await }.await;
+            let replayed = async {
+                let mut record = record?;
+                let renaming = args.renamings.iter().find(|it| it.0 == record.plugin);
+                renaming.into_iter().for_each(|(_, new)| record.plugin.clone_from(new));
+                summary.replay(&source, record, &plugins, cluster.clone()).await
+            };
+            let replayed = replayed.await;
             match replayed {
                 Ok(finding) => finding.iter().try_for_each(|it| args.output.print(it))?,
                 Err(error) => {
@@ -125,6 +158,7 @@ impl Summary {
         source: &str,
         record: Record,
         plugins: &PluginSet,
+        cluster: Option<Arc<dyn Facts>>,
     ) -> Result<Option<Finding>> {
         let Record { now, interface, redacted, answer: expected, input, facts, about, .. } = record;
         let Some(plugin) =
@@ -141,7 +175,7 @@ impl Summary {
             self.incomplete += 1;
             return Ok(None);
         }
-        let recorded = RecordedFacts::playing(facts.into_iter().collect());
+        let recorded = RecordedFacts::playing_or(facts.into_iter().collect(), cluster);
         let context = Context { now, ..Context::new(recorded.clone(), Instant::now() + BUDGET) };
         let (answer, _) = dry_run_json(interface, plugin, &context, input).await?;
         // Through text, as the recorded one came, since that may round a number in a patch.

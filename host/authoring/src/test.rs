@@ -1,4 +1,4 @@
-//! `quarterdeck test`: runs a folder of cases against a compiled plugin.
+//! `quarterdeck test`: runs a folder of cases against a compiled plugin, or gator suites.
 
 use std::fs;
 use std::io::{self, Write};
@@ -13,17 +13,17 @@ use serde_json::Value;
 
 use crate::case::{self, Case, Prepared, Subject};
 use crate::finding::{Finding, Verdict};
-use crate::{diff, junit, project};
+use crate::{diff, gator, junit, project};
 
 const POLL: Duration = Duration::from_millis(200);
 /// Of the answers of every interface.
-const KEYS: &str = "outcome reason cause warnings patch rejected best rejections scores retryAfter \
+const KEYS: &str = "outcome reason cause warnings keys patch rejected best rejections scores retryAfter \
     nodes preferred provenBest victims positions until add remove askAgain";
 
 /// The arguments of `quarterdeck test`.
 #[derive(clap::Args)]
 pub struct Args {
-    /// A project, a folder of cases, or one file of them.
+    /// A project, a folder of cases or one file of them, or a folder with gator suites below it.
     #[arg(value_name = "DIR", default_value = ".")]
     path: PathBuf,
     /// The plugin. The default is the only .wasm in DIR, or else in the folder above.
@@ -54,7 +54,7 @@ pub async fn run(args: Args, sandbox: &Arc<Sandbox>) -> Result<Verdict> {
 }
 
 impl Args {
-    async fn run_once(&self, sandbox: &Arc<Sandbox>) -> Result<Verdict> {
+    async fn run_cases(&self, sandbox: &Arc<Sandbox>) -> Result<Vec<Finding>> {
         let wasm = self.wasm()?;
         let (files, subject, mut findings) =
             (self.files(&wasm)?, Subject::load(&wasm, sandbox.clone())?, Vec::new());
@@ -68,6 +68,35 @@ impl Args {
                 findings.push(Finding::new(source, name, check(&case, &subject).await));
             }
         }
+        Ok(findings)
+    }
+
+    /// Every YAML or JSON file at or below the path, unless the path is a plugin's.
+    fn manifests(&self) -> Vec<PathBuf> {
+        // gator's way to say "and all below".
+        let path = self.path.parent().filter(|_| self.path.ends_with("...")).unwrap_or(&self.path);
+        if !path.is_dir() {
+            return vec![path.into()];
+        }
+        let is_plugins = self.plugin.is_some() || path.join(project::FILE).exists();
+        let (mut folders, mut files) =
+            (Vec::from_iter((!is_plugins).then(|| path.to_owned())), Vec::new());
+        while let Some(folder) = folders.pop() {
+            let entries = visible(&folder).unwrap_or_default();
+            files.extend(with_extension(&entries, &["yaml", "yml", "json"]));
+            folders.extend(entries.into_iter().filter(|it| it.is_dir() && !it.is_symlink()).rev());
+        }
+        files
+    }
+
+    async fn run_once(&self, sandbox: &Arc<Sandbox>) -> Result<Verdict> {
+        let (mut runner, mut suites) = (gator::Runner::new(sandbox.clone()), self.manifests());
+        suites.retain(|it| gator::is_suite(it));
+        for suite in &suites {
+            runner.run(suite).await;
+        }
+        let findings =
+            if suites.is_empty() { self.run_cases(sandbox).await? } else { runner.findings };
         if let Some(path) = &self.junit {
             fs::write(path, junit::report(&findings))
                 .with_context(|| format!("writing {}", path.display()))?;
@@ -135,6 +164,7 @@ impl Args {
             .unwrap_or_default()
             .into_iter()
             .chain(own)
+            .chain(self.manifests())
             .map(|it| (it.clone(), stamp(&it)))
             .collect()
     }
@@ -181,17 +211,4 @@ async fn check(case: &Case, subject: &Subject) -> Result<(Vec<String>, Duration)
         fields.retain(|key, _| is_compared(key));
     }
     Ok((diff::lines(&case.expect.clone().into(), &answer), took))
-}
-
-impl Finding {
-    fn new(source: String, name: &str, checked: Result<(Vec<String>, Duration)>) -> Self {
-        let (verdict, details, took) = match checked {
-            Ok((details, took)) if details.is_empty() => (Verdict::Passed, details, took),
-            Ok((details, took)) => (Verdict::Failed, details, took),
-            Err(error) => {
-                (Verdict::Error, vec![one_line(&format!("{error:#}"), 2000).into()], Duration::ZERO)
-            }
-        };
-        Self { source, name: name.into(), verdict, details, took }
-    }
 }

@@ -12,7 +12,8 @@ use quarterdeck_control::webhooks::Webhooks;
 use quarterdeck_formats::config::{self, or_default};
 use quarterdeck_formats::text::one_line;
 use quarterdeck_formats::{file, is_subdomain};
-use quarterdeck_policy::{Mode, Namespaces, log};
+use quarterdeck_gatekeeper as gatekeeper;
+use quarterdeck_policy::{Mode, Namespaces, exception, log};
 use quarterdeck_pools as pools;
 use quarterdeck_sandbox::Sandbox;
 use quarterdeck_scale_down as scale_down;
@@ -33,6 +34,10 @@ pub struct Config {
     pub plugin_objects: bool,
     #[serde(deserialize_with = "or_default")]
     pub plugin_object_limits: objects::Limits,
+    #[serde(deserialize_with = "or_default")]
+    pub gatekeeper: gatekeeper::Config,
+    #[serde(deserialize_with = "or_default")]
+    pub policy_exceptions: exception::Config,
     pub decision_reviews: bool,
     cache_dir: Option<PathBuf>,
     #[serde(deserialize_with = "or_default")]
@@ -79,6 +84,7 @@ impl Config {
         let has_tilde = config.cache_dir.as_ref().is_some_and(|it| it.starts_with("~"));
         ensure!(!has_tilde, "`cacheDir` must be written out, since only a shell knows `~`");
         config.plugin_object_limits.validate().context("pluginObjectLimits")?;
+        config.gatekeeper.validate().context("gatekeeper")?;
         config.scheduler.validate()?;
         config.scale_down.validate()?;
         config.replicas.validate().context("replicas")?;
@@ -111,6 +117,7 @@ impl Config {
 
     pub fn loader(&self) -> Result<Loader> {
         Ok(Loader::new(self.sandbox()?, self.unconfigured_plugins)
+            .with_gatekeeper(self.gatekeeper.clone())
             .fetching(Fetcher(self.registries.clone())))
     }
 

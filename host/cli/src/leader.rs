@@ -10,7 +10,7 @@ use quarterdeck_cluster::Model;
 use quarterdeck_control::events::Events;
 use quarterdeck_control::leadership::Leadership;
 use quarterdeck_control::plugins::LastLoads;
-use quarterdeck_custom_resources::PluginObjects;
+use quarterdeck_custom_resources::{GatekeeperObjects, PluginObjects, exceptions};
 use quarterdeck_policy::PluginStore;
 use quarterdeck_pools::Pools;
 use quarterdeck_scheduler::extender::Extender;
@@ -32,6 +32,7 @@ pub struct Controllers {
     pub capacity: Arc<Capacity>,
     pub last_loads: LastLoads,
     pub plugin_objects: Option<Arc<PluginObjects>>,
+    pub gatekeeper_objects: Option<Arc<GatekeeperObjects>>,
     /// The current leadership, for the registrar, which also has work on other replicas.
     pub leadership: watch::Sender<Option<Leadership>>,
     pub extender: watch::Sender<Option<Arc<Extender>>>,
@@ -43,7 +44,12 @@ impl Controllers {
         Status {
             is_leader: self.leadership.borrow().is_some(),
             record_error: self.last_loads.error(),
-            objects_error: self.plugin_objects.as_ref().and_then(|it| it.error()),
+            objects_error: self
+                .plugin_objects
+                .as_ref()
+                .and_then(|it| it.error())
+                .or_else(|| self.gatekeeper_objects.as_ref()?.error()),
+            audit_error: self.admission.audit_error(),
             pools: self.pools.status(),
             capacity_reports: self.capacity.status(),
             ..status
@@ -74,6 +80,8 @@ impl Leader {
             self.act(&leadership).await;
         }
         controllers.leadership.send_replace(None);
+        controllers.admission.step_down();
+        controllers.gatekeeper_objects.iter().for_each(|it| it.step_down());
         controllers.scheduling.step_down();
         controllers.pools.step_down();
         controllers.capacity.step_down();
@@ -85,13 +93,29 @@ impl Leader {
         let Controllers { admission, scheduling, pools, capacity, last_loads, extender, .. } =
             &*self.controllers;
         let (config, events, client) = (&self.config, &self.events, &leadership.client);
-        if config.audit.enabled {
+        if config.audit.enabled || config.gatekeeper.objects {
             leadership.spawn(audit::run(admission.clone(), client.clone(), config.audit.clone()));
         }
         leadership.spawn(last_loads.clone().keep(client.clone(), self.store.clone()));
         if let Some(objects) = self.controllers.plugin_objects.clone() {
             leadership.spawn(objects.write_statuses(client.clone(), events.clone()));
         }
+        if let Some(objects) = self.controllers.gatekeeper_objects.clone() {
+            leadership.spawn(objects.lead(
+                client.clone(),
+                events.clone(),
+                admission.violations.clone(),
+            ));
+        }
+        let (model, store) = (self.model.clone(), self.store.clone());
+        leadership.spawn(exceptions::write_statuses(
+            config.policy_exceptions.clone(),
+            model,
+            store,
+            client.clone(),
+            events.clone(),
+        ));
+        admission.keys.iter().for_each(|keys| leadership.spawn(keys.clone().sweep()));
         leadership.spawn(unreadable::report(self.model.clone(), events.clone()));
         pools.start(leadership, events);
         capacity.publish(leadership);

@@ -83,6 +83,8 @@ fn gauges_of(status: &Status, snapshot: &Snapshot) -> Registry {
         ("directory", status.directory_error.is_some()),
         ("registration", status.registration_error.is_some()),
         ("objects", status.objects_error.is_some() || !status.refused_objects.is_empty()),
+        ("gatekeeper", !status.gatekeeper_errors.is_empty()),
+        ("audit", status.audit_error.is_some()),
         ("module", !status.stray_files.is_empty()),
     ];
     let problems = problems.map(|(part, is_present)| ([part], usize::from(is_present)));

@@ -26,10 +26,14 @@ pub struct Status {
     pub registration_error: Option<String>,
     /// Why the record of the plugins' last loads cannot be kept.
     pub record_error: Option<String>,
-    /// Why `Plugin` objects cannot be read, or their status cannot be written.
+    /// Why `Plugin` objects or Gatekeeper's cannot be read, or their status cannot be written.
     pub objects_error: Option<String>,
     /// The `Plugin` objects that are not among `plugins`, each with the reason.
     pub refused_objects: BTreeMap<String, String>,
+    /// What is wrong with Gatekeeper's objects, beyond what `plugins` says.
+    pub gatekeeper_errors: Vec<String>,
+    /// Why the audit is incomplete.
+    pub audit_error: Option<String>,
     pub stray_files: Vec<String>,
     /// The enforcing plugins that went lately.
     pub removed_plugins: Vec<String>,
@@ -50,7 +54,15 @@ impl Status {
             objects.filter(|(name, it)| it.is_shadowed() || !set.slots.contains_key(*name));
         let refused =
             refused.filter_map(|(name, it)| Some((name.clone(), it.failure.clone()?.message)));
+        let unused =
+            set.gatekeeper.iter().flat_map(BTreeMap::values).filter(|it| it.plugin.is_none());
         Self {
+            gatekeeper_errors: set
+                .file_errors
+                .iter()
+                .cloned()
+                .chain(unused.filter_map(|it| it.error.clone()))
+                .collect(),
             refused_objects: refused.collect(),
             generation: set.generation,
             directory_error: set.directory_error.clone(),

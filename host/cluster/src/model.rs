@@ -20,8 +20,8 @@ pub struct Model {
     source: Source,
     /// The feeds that were started, each with its watch if it has one.
     feeds: Mutex<HashMap<Feed, JoinSet<()>>>,
-    /// The queries that the host itself reads, whatever the plugins are granted.
-    lasting: Mutex<HashSet<Query>>,
+    /// What each part of the host wants kept, by that part's name.
+    wanted: Mutex<HashMap<&'static str, HashSet<Query>>>,
 }
 
 enum Source {
@@ -41,8 +41,8 @@ impl Model {
     }
 
     fn new(source: Source) -> Result<Arc<Self>> {
-        let (latest, feeds, lasting) = Default::default();
-        let model = Self { latest, source, feeds, lasting };
+        let (latest, feeds, wanted) = Default::default();
+        let model = Self { latest, source, feeds, wanted };
         Feed::CORE.into_iter().try_for_each(|feed| model.start(feed))?;
         Ok(Arc::new(model))
     }
@@ -130,16 +130,17 @@ impl Model {
         self.wait_for(|snapshot| snapshot.progress(&feed) != Some(&Progress::Listing)).await;
     }
 
-    /// Keeps the objects of a query from now on, whatever [`Self::keep_only`] is told.
+    /// Keeps the objects of a query from now on.
     pub fn keep(&self, query: &Query) {
-        self.lasting.lock().insert(query.clone());
+        self.wanted.lock().entry("").or_default().insert(query.clone());
         self.start_query(query);
     }
 
-    /// Keeps the objects of these queries, and lets go of all others.
-    pub fn keep_only(&self, queries: &HashSet<Query>) {
-        let is_wanted =
-            |query: &Query| queries.contains(query) || self.lasting.lock().contains(query);
+    /// Replaces the queries whose objects are kept for one reader, and lets go of those that nobody wants.
+    pub fn keep_for(&self, reader: &'static str, queries: &HashSet<Query>) {
+        let mut wanted = self.wanted.lock();
+        wanted.insert(reader, queries.clone());
+        let is_wanted = |query: &Query| wanted.values().any(|it| it.contains(query));
         self.feeds.lock().retain(|feed, _| match feed {
             Feed::Objects(query) if !is_wanted(query) => {
                 self.latest.edit(|snapshot| snapshot.stop(query));
@@ -245,7 +246,7 @@ mod tests {
             (model(SAVED).unwrap(), config_maps(None), config_maps(Some("one")));
         assert!(model.snapshot().objects(&all).is_err());
 
-        model.keep_only(&[all.clone(), one.clone()].into());
+        model.keep_for("test", &[all.clone(), one.clone()].into());
         let snapshot = model.snapshot();
         let expected =
             r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"z","namespace":"one"}}"#;
@@ -253,7 +254,7 @@ mod tests {
         assert_eq!(snapshot.objects(&all).unwrap().list(Some("one")), [expected.into()]);
         assert_eq!(snapshot.objects(&one).unwrap().list(None), [expected.into()]);
 
-        model.keep_only(&[one].into());
+        model.keep_for("test", &[one].into());
         assert!(model.snapshot().objects(&all).is_err());
     }
 

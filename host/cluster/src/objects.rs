@@ -20,6 +20,13 @@ pub struct Query {
     pub namespace: Option<String>,
 }
 
+impl Query {
+    /// Every object of a kind.
+    pub fn all(api_version: &str, kind: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), namespace: None }
+    }
+}
+
 impl fmt::Display for Query {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "{} {}", self.api_version, self.kind)?;

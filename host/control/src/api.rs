@@ -56,13 +56,21 @@ fn own_proxy(kubeconfig: Option<&Path>) -> Option<String> {
 
 /// Whether the cluster serves a kind. `api_version` has a group.
 pub async fn serves(client: &Client, api_version: &str, kind: &str) -> Result<bool> {
+    let kinds = kinds(client, api_version)
+        .await
+        .with_context(|| format!("looking up {api_version} {kind}"))?;
+    Ok(kinds.iter().any(|it| it == kind))
+}
+
+/// The kinds that the cluster serves in one version of an API group.
+pub async fn kinds(client: &Client, api_version: &str) -> Result<Vec<String>> {
     let listed = async {
         match client.list_api_group_resources(api_version).await {
-            Err(error) if status_code(&error) == Some(404) => Ok(false),
-            list => Ok(list?.resources.iter().any(|it| it.kind == kind)),
+            Err(error) if status_code(&error) == Some(404) => Ok(Vec::new()),
+            list => Ok(list?.resources.into_iter().map(|it| it.kind).collect()),
         }
     };
-    answered(listed).await.with_context(|| format!("looking up {api_version} {kind}"))
+    answered(listed).await
 }
 
 /// For every create and replace.

@@ -32,11 +32,13 @@ impl DesiredWebhooks {
     pub fn of(set: &PluginSet) -> Self {
         let [mutating, validating] = [Phase::Mutate, Phase::Validate].map(|phase| {
             let subscribers = set.subscribers(phase).filter(|(_, it)| !it.rules.is_empty());
+            let subscribers =
+                subscribers.filter_map(|(it, _)| Some((it, it.subscription()?.for_webhook())));
             Vec::from_iter(subscribers.map(|(plugin, matching)| {
                 DesiredWebhook {
                     plugin: plugin.name().into(),
                     order: plugin.config().order,
-                    matching: matching.clone(),
+                    matching,
                     fails_closed: plugin.config().fails_closed(Interface::Admission),
                     is_fallback: set.slots[plugin.name()]
                         .broken()

@@ -5,6 +5,7 @@
 //! so a pod would keep an outdated reason. It also scans its whole cache for every Event, and sets
 //! no field manager, by which the daemon's own writes are exempt from its webhooks.
 
+use std::borrow::Cow;
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use futures::{StreamExt, stream};
@@ -46,9 +47,9 @@ pub struct Event {
 #[derive(Clone)]
 pub struct Subject {
     /// The object's `apiVersion`.
-    pub api_version: &'static str,
+    pub api_version: Cow<'static, str>,
     /// The object's kind.
-    pub kind: &'static str,
+    pub kind: Cow<'static, str>,
     /// The object's namespace and name.
     pub key: Key,
     /// The object's uid, by which `kubectl describe` finds the Event.
@@ -56,17 +57,22 @@ pub struct Subject {
 }
 
 impl Subject {
+    /// An object of a kind that is known beforehand.
+    pub fn new(api_version: &'static str, kind: &'static str, key: Key, uid: &str) -> Self {
+        Self { api_version: api_version.into(), kind: kind.into(), key, uid: uid.into() }
+    }
+
     /// Stands for the installation. Unlike the daemon's namespace, it need not exist for Events
     /// about it to be written.
     pub fn webhook_configuration(name: &str) -> Self {
         let (api_version, kind) =
             ("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration");
-        Self { api_version, kind, key: Key::new(None, name), uid: "".into() }
+        Self::new(api_version, kind, Key::new(None, name), "")
     }
 
     /// kubectl finds a node's Events by its name in place of a uid, as kubelets write them.
     pub fn node(name: &str) -> Self {
-        Self { api_version: "v1", kind: "Node", key: Key::new(None, name), uid: name.into() }
+        Self::new("v1", "Node", Key::new(None, name), name)
     }
 }
 

@@ -13,7 +13,7 @@ use quarterdeck_formats::kinds::{Kinds, Names};
 use quarterdeck_policy::{Decision, Invoker};
 use tokio::sync::Mutex;
 
-use crate::api;
+use crate::discovery::{self, Served};
 use crate::server::Routes;
 
 /// Well within the time that `explain` waits for a replica.
@@ -74,23 +74,12 @@ impl Explainer {
 }
 
 async fn discover(client: &Client) -> Result<Vec<Names>> {
-    let lists = futures::future::try_join(
-        client.list_core_api_versions_aggregated(),
-        client.list_api_groups_aggregated(),
-    );
-    let (core, others) = api::answered_within(TIMEOUT, lists).await?;
-    let mut served = Vec::new();
-    for group in core.items.into_iter().chain(others.items) {
-        let name = group.metadata.and_then(|it| it.name).unwrap_or_default();
-        let resources = group.versions.into_iter().flat_map(|it| it.resources);
-        served.extend(resources.filter_map(|it| {
-            Some(Names {
-                group: name.clone(),
-                kind: it.response_kind?.kind?.to_ascii_lowercase(),
-                plural: it.resource?,
-                others: it.singular_resource.into_iter().chain(it.short_names).collect(),
-            })
-        }));
-    }
-    Ok(served)
+    let served = discovery::resources(client, TIMEOUT).await?.into_iter();
+    let names = |Served { group, kind, plural, other_names: others, .. }| Names {
+        group,
+        kind: kind.to_ascii_lowercase(),
+        plural,
+        others,
+    };
+    Ok(served.map(names).collect())
 }

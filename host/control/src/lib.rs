@@ -5,6 +5,7 @@
 
 pub mod api;
 mod desired_webhooks;
+pub mod discovery;
 pub mod events;
 pub mod exempt;
 mod explain;

@@ -1,17 +1,17 @@
 //! The CustomResourceDefinitions, made from the types that the daemon reads and writes.
 
-use quarterdeck_policy::PluginConfig;
+use quarterdeck_policy::{PluginConfig, exception};
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
 
-use crate::kind::{DECISION_REVIEW, GROUP, Kind, PLUGIN, VERSION};
-use crate::{plugins, reviews};
+use crate::kind::{DECISION_REVIEW, GROUP, Kind, PLUGIN, POLICY_EXCEPTION, VERSION};
+use crate::{exceptions, plugins, reviews};
 
-const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+pub const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
 /// Every definition.
-pub fn definitions() -> [Value; 2] {
+pub fn definitions() -> [Value; 3] {
     let (mut spec, mut status) = (schema::<PluginConfig>(), schema::<plugins::Status>());
     spec["required"] = json!(["source"]);
     // Flux takes an object that has no status for a healthy one.
@@ -41,7 +41,19 @@ pub fn definitions() -> [Value; 2] {
         "Asks for the plugins' recent decisions about one object in the same namespace.",
         json!({"spec": schema::<reviews::Spec>(), "status": schema::<reviews::Status>()}),
     );
-    [plugin, review]
+    let mut exception = definition(
+        POLICY_EXCEPTION,
+        "Namespaced",
+        "Keeps some objects from one admission plugin for a while.",
+        json!({"spec": schema::<exception::Spec>(), "status": schema::<exceptions::Status>()}),
+    );
+    exception["spec"]["versions"][0]["additionalPrinterColumns"] = json!([
+        {"name": "Plugin", "type": "string", "jsonPath": ".spec.plugin"},
+        {"name": "Expires", "type": "string", "jsonPath": ".spec.expires"},
+        {"name": "Ready", "type": "string", "jsonPath": ready("status")},
+        {"name": "Reason", "type": "string", "jsonPath": ready("reason")},
+    ]);
+    [plugin, review, exception]
 }
 
 fn definition(kind: Kind, scope: &str, description: &str, properties: Value) -> Value {

@@ -1,4 +1,4 @@
-//! The names of the two kinds.
+//! The names of Quarterdeck's kinds.
 
 use kube::api::{ApiResource, GroupVersionKind};
 use quarterdeck_cluster::{Key, Query};
@@ -9,6 +9,7 @@ pub const VERSION: &str = "v1";
 pub const API_VERSION: &str = "quarterdeck.dev/v1";
 
 pub const PLUGIN: Kind = Kind("Plugin");
+pub const POLICY_EXCEPTION: Kind = Kind("PolicyException");
 pub const DECISION_REVIEW: Kind = Kind("DecisionReview");
 
 #[derive(Clone, Copy)]

@@ -1,5 +1,6 @@
 //! AdmissionReview, as the API server sends and expects it. Objects stay the text that they came as.
 
+use std::borrow::Cow;
 use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -44,10 +45,16 @@ pub struct AdmissionRequest {
     #[serde(default, deserialize_with = "or_default")]
     pub dry_run: bool,
     pub options: Option<Box<RawValue>>,
+    /// For the pod that a template stands for, the kind and the name of the workload.
+    #[serde(skip)]
+    pub workload: Option<Box<(String, String)>>,
+    /// Whether this is an object that nobody is creating, as gator reviews one.
+    #[serde(skip)]
+    pub lacks_operation: bool,
 }
 
 /// What a request does to its object.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "UPPERCASE")]
 #[allow(missing_docs, reason = "Kubernetes' own words")]
 pub enum Operation {
@@ -59,7 +66,7 @@ pub enum Operation {
 }
 
 /// The type of an object.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize)]
 #[allow(missing_docs, reason = "Kubernetes' own fields")]
 pub struct GroupVersionKind {
     #[serde(default)]
@@ -70,7 +77,7 @@ pub struct GroupVersionKind {
 }
 
 /// The resource that a request is addressed to.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
 #[allow(missing_docs, reason = "Kubernetes' own fields")]
 pub struct GroupVersionResource {
     #[serde(default)]
@@ -81,15 +88,17 @@ pub struct GroupVersionResource {
 }
 
 /// Who made a request.
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, Serialize)]
 #[serde(default)]
 #[allow(missing_docs, reason = "Kubernetes' own fields")]
 pub struct UserInfo {
     #[serde(deserialize_with = "or_default")]
     pub username: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<Box<RawValue>>,
     #[serde(deserialize_with = "or_default")]
     pub groups: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub extra: Option<Box<RawValue>>,
 }
 
@@ -134,6 +143,42 @@ impl AdmissionRequest {
             let object = serde_json::from_str::<Object>(json);
             object.map(|object| Some(object.metadata?.labels)).transpose()
         })
+    }
+
+    /// The request as the API server writes it. An absent field is left out, since Kubewarden's
+    /// SDK fails on a null.
+    pub fn to_json(&self) -> String {
+        fn text<'a>(value: &impl Serialize) -> Option<Cow<'a, str>> {
+            serde_json::to_string(value).ok().map(Cow::Owned)
+        }
+        fn raw(value: &Option<Box<RawValue>>) -> Option<Cow<'_, str>> {
+            value.as_ref().map(|it| it.get().into())
+        }
+        let fields = [
+            ("uid", text(&self.uid)),
+            ("kind", text(&self.kind)),
+            ("resource", text(&self.resource)),
+            ("subResource", self.sub_resource.as_ref().and_then(text)),
+            ("requestKind", raw(&self.request_kind).or_else(|| text(&self.kind))),
+            ("requestResource", raw(&self.request_resource).or_else(|| text(&self.resource))),
+            ("requestSubResource", raw(&self.request_sub_resource)),
+            ("name", self.name.as_ref().and_then(text)),
+            ("namespace", self.namespace.as_ref().and_then(text)),
+            ("operation", if self.lacks_operation { text(&"") } else { text(&self.operation) }),
+            ("userInfo", text(&self.user_info)),
+            ("object", self.object.as_deref().map(Cow::from)),
+            ("oldObject", self.old_object.as_deref().map(Cow::from)),
+            ("dryRun", text(&self.dry_run)),
+            ("options", raw(&self.options)),
+        ];
+        // Joined by hand, since serde_json would scan the objects again to take them as raw values.
+        let mut json = String::new();
+        for (key, value) in &fields {
+            if let Some(value) = value {
+                json.extend([if json.is_empty() { "{\"" } else { ",\"" }, key, "\":", value]);
+            }
+        }
+        json + "}"
     }
 
     /// What the client calls itself in `options`.

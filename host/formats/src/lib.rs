@@ -13,16 +13,19 @@ mod kubectl;
 pub mod load;
 pub mod manifest;
 pub mod output;
+pub mod pod_template;
 pub mod proxy;
 mod quantity;
 pub mod requests;
 mod selector;
+mod selector_text;
 mod series;
 pub mod text;
 mod yaml;
 
 pub use quantity::Quantity;
 pub use selector::{Labels, Operator, Requirement, Selector, is_name, is_subdomain};
+pub use selector_text::FieldSelector;
 pub use series::Series;
 
 /// Milliseconds since 1970, which is how plugins and stored formats hold a time.

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 use crate::admission::{self, AdmissionRequest, GroupVersionKind, GroupVersionResource, UserInfo};
 use crate::manifest::{ADMISSION_REQUEST, Manifest, without_position};
 
+/// Who the audit asks as.
+pub const AUDIT_USER: &str = "quarterdeck-audit";
+
 /// What CustomResourceDefinitions say of their kinds, where there is no cluster to ask.
 #[derive(Default)]
 pub struct Definitions(HashMap<(String, String), Definition>);
@@ -43,6 +46,8 @@ impl Definitions {
         if kind == ADMISSION_REQUEST {
             complete(&mut object);
             object = json!({"request": object});
+        } else if let Some(request) = object.get_mut("request").filter(|it| it.is_object()) {
+            complete_kind(request);
         }
         self.read(object).with_context(|| format!("reading the {kind}"))
     }
@@ -80,10 +85,23 @@ impl Definitions {
     fn plural(&self, group: &str, kind: &str) -> String {
         match self.0.get(&(group.into(), kind.into())) {
             Some(definition) => definition.plural.clone(),
-            None => {
-                ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk(group, "", kind)).plural
-            }
+            None => usual_plural(kind),
         }
+    }
+}
+
+/// The plural of a kind, formed as those of Kubernetes' own kinds are.
+pub fn usual_plural(kind: &str) -> String {
+    ApiResource::from_gvk(&kube::core::GroupVersionKind::gvk("", "", kind)).plural
+}
+
+/// The reviews in gator's suites often have nothing but an operation and an object.
+fn complete_kind(request: &mut Value) {
+    let object = ["object", "oldObject"].iter().map(|key| &request[key]).find(|it| it.is_object());
+    let named = object.and_then(|it| it["apiVersion"].as_str().zip(it["kind"].as_str()));
+    if let Some((api_version, kind)) = named.filter(|_| request["kind"].is_null()) {
+        request["kind"] = json!(GroupVersionKind::new(api_version, kind));
+        complete(request);
     }
 }
 

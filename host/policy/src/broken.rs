@@ -81,7 +81,7 @@ impl Broken {
             (has_rules
                 && salvage.interfaces.is_some()
                 && interfaces.contains(&Interface::Admission))
-            .then_some(Subscription { phase: Phase::Validate, matching })
+            .then_some(Subscription { phase: Phase::Validate, matching, pod_templates: false })
         };
         let subscription = salvage.subscription.clone().map(|(it, _)| it).or_else(by_rules);
         let plugin = Plugin::broken(name, config, interfaces, subscription, &error);

@@ -31,6 +31,8 @@ pub enum Mode {
     Enforce,
     /// They are logged and counted, and change nothing.
     Monitor,
+    /// The same, and the client sees an admission plugin's denial as a warning.
+    Warn,
 }
 
 impl Mode {
@@ -39,6 +41,7 @@ impl Mode {
         match self {
             Self::Enforce => "enforce",
             Self::Monitor => "monitor",
+            Self::Warn => "warn",
         }
     }
 }
@@ -62,7 +65,8 @@ pub struct PluginConfig {
     /// A tag may take the digest's place if the daemon requires signatures.
     #[schemars(with = "Option<String>")]
     pub source: Option<Source>,
-    /// With `monitor`, the plugin's decisions are recorded and change nothing.
+    /// With `monitor`, the plugin's decisions are recorded and change nothing. With `warn`, the client
+    /// also sees a denial as a warning.
     pub mode: Mode,
     /// Whether a failed call blocks the decision or is skipped.
     on_failure: Option<OnFailure>,
@@ -82,6 +86,14 @@ pub struct PluginConfig {
     /// Narrows what the plugin is asked about.
     #[serde(rename = "match", deserialize_with = "or_default")]
     pub matching: Match,
+    /// Whether a validator of pods also checks the pod templates of Deployments, Jobs and the like.
+    pub pod_templates: bool,
+    /// Whether an admission plugin runs as a mutator, whatever the module says.
+    pub mutating: Option<bool>,
+    /// What the client is told in place of the plugin's own reason for a denial.
+    pub message: Option<String>,
+    /// With `false`, the audit leaves the plugin out.
+    audit: Option<bool>,
     /// The kinds of object that the plugin may read.
     #[serde(deserialize_with = "or_default")]
     pub grants: Vec<Grant>,
@@ -133,6 +145,16 @@ impl PluginConfig {
     /// Reads and checks a `.yaml`.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         config::parse::<Self>(bytes)?.validated()
+    }
+
+    /// Reads and checks the same keys from a value.
+    pub fn of_value(keys: &Value) -> Result<Self> {
+        Self::deserialize(keys)?.validated()
+    }
+
+    /// Whether the audit asks the plugin about objects that exist.
+    pub fn is_audited(&self) -> bool {
+        self.audit != Some(false)
     }
 
     /// Reads the keys that are right in themselves, and leaves out the others.

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quarterdeck_cluster::Snapshot;
-use quarterdeck_sandbox::{Answer, Context, Facts, Failure, Question};
+use quarterdeck_sandbox::{Answer, Context, Facts, Failure, Interface, Question};
 
+use crate::config::Mode;
 use crate::facts::{self, ClusterFacts, RecordedFacts};
 use crate::invoker::Invoker;
 use crate::plugin::Plugin;
@@ -40,7 +41,8 @@ impl Invocation {
         Self { facts: Some(facts), ..self }
     }
 
-    fn context(&self) -> Context {
+    /// What a plugin sees of the decision.
+    pub fn context(&self) -> Context {
         let facts = ClusterFacts { snapshot: self.snapshot.clone(), own: self.facts.clone() };
         Context { facts: Arc::new(facts), now: self.now, deadline: self.deadline }
     }
@@ -55,7 +57,7 @@ pub enum Outcome<A> {
     FailedClosed(Failure),
     /// An enforcing plugin failed, and the decision goes on without the plugin.
     Ignored(Failure),
-    /// The plugin is in monitor mode and changes nothing. `None` if the call was not awaited.
+    /// The plugin monitors or warns, and changes nothing. `None` if the call was not awaited.
     Monitored(Option<Result<A, Failure>>),
 }
 
@@ -79,7 +81,10 @@ impl Invoker {
         invocation: &Invocation,
         question: &Q,
     ) -> Outcome<Q::Answer> {
-        if !plugin.is_enforcing() {
+        if plugin.config().mode == Mode::Warn && Q::INTERFACE == Interface::Admission {
+            let warned = Box::pin(self.call_and_log(plugin, invocation, question));
+            return Outcome::Monitored(Some(warned.await));
+        } else if !plugin.is_enforcing() {
             return Outcome::Monitored(self.monitor(plugin, invocation, question).await);
         }
         match self.call(plugin, &invocation.snapshot, &invocation.context(), question).await {
@@ -89,6 +94,28 @@ impl Invoker {
             }
             Err(failure) => Outcome::Ignored(failure),
         }
+    }
+
+    /// Counts and remembers that a request which a plugin allowed did not get one of its keys.
+    pub fn note_unreserved<Q: Question>(
+        &self,
+        plugin: &Arc<Plugin>,
+        invocation: &Invocation,
+        question: &Q,
+        outcome: &Outcome<Q::Answer>,
+    ) {
+        let result = match outcome {
+            Outcome::Answered(answer) => Ok(answer.clone()),
+            Outcome::FailedClosed(failure) | Outcome::Ignored(failure) => Err(failure.clone()),
+            Outcome::Monitored(_) => return,
+        };
+        self.metrics.decided(
+            plugin,
+            Q::INTERFACE,
+            result.as_ref().map(Answer::outcome),
+            Duration::ZERO,
+        );
+        self.recent.note(plugin, &invocation.context(), question, &result, Duration::ZERO);
     }
 
     /// A daemon makes the call in the background, or a plugin in monitor mode could use up the
@@ -126,8 +153,17 @@ impl Invoker {
             invocation.snapshot = self.model.snapshot();
         }
         invocation.deadline = Instant::now() + MONITOR_DEADLINE;
+        self.call_and_log(&plugin, &invocation, &question).await
+    }
+
+    async fn call_and_log<Q: Question>(
+        &self,
+        plugin: &Arc<Plugin>,
+        invocation: &Invocation,
+        question: &Q,
+    ) -> Result<Q::Answer, Failure> {
         let context = invocation.context();
-        let answer = self.call(&plugin, &invocation.snapshot, &context, &question).await?;
+        let answer = self.call(plugin, &invocation.snapshot, &context, question).await?;
         if !answer.is_routine() && plugin.may_log() {
             question.log_monitored(plugin.name(), &answer, &*context.facts);
         }

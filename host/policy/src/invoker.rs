@@ -8,10 +8,12 @@ use anyhow::Result;
 use prometheus_client::registry::Registry;
 use quarterdeck_cluster::{Feed, Model, Progress, Query, Snapshot};
 use quarterdeck_formats::Labels;
+use quarterdeck_formats::admission::AdmissionRequest;
 use quarterdeck_formats::kinds::Kinds;
-use quarterdeck_sandbox::Interface;
+use quarterdeck_sandbox::{Interface, Question};
 use tokio::sync::{Semaphore, watch};
 
+use crate::exception::Exception;
 use crate::facts;
 use crate::log::{self, Log};
 use crate::matching::Match;
@@ -145,7 +147,7 @@ impl Invoker {
             let wanted = granted(&changes.borrow_and_update());
             self.prune_metrics();
             kept.extend(wanted.iter().cloned());
-            self.model.keep_only(&kept);
+            self.model.keep_for("grants", &kept);
             tokio::select! {
                 Ok(()) = changes.changed() => {}
                 () = tokio::time::sleep(GRANT_LINGER), if kept != wanted => kept = wanted,
@@ -183,6 +185,17 @@ impl Invoker {
     /// The latest decisions about an object, or by a plugin if `kind` is `plugin`. Oldest first.
     pub fn recent(&self, kind: &str, namespace: &str, name: &str, kinds: &Kinds) -> Vec<Decision> {
         self.recent.about(kind, namespace, name, kinds)
+    }
+
+    /// Counts and remembers a request that a plugin was not asked about, because of an exception.
+    pub fn note_excepted(
+        &self,
+        plugin: &Plugin,
+        request: &Arc<AdmissionRequest>,
+        exception: &Exception,
+    ) {
+        self.metrics.decided(plugin, Interface::Admission, Ok("except"), Duration::ZERO);
+        self.recent.note_excepted(plugin, request.subjects(None), exception.to_string());
     }
 
     /// How one plugin's calls have gone lately.

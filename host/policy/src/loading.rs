@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, ensure};
+use quarterdeck_formats::admission::AdmissionRequest;
+use quarterdeck_formats::{Selector, pod_template};
 use quarterdeck_sandbox::wit::admission::Phase;
 use quarterdeck_sandbox::wit::plugin::Description;
 use quarterdeck_sandbox::{
@@ -12,7 +14,7 @@ use quarterdeck_sandbox::{
 };
 
 use crate::config::PluginConfig;
-use crate::matching::Match;
+use crate::matching::{Match, Rule, RuleOperation, Scope};
 
 /// Loading happens once and off the request path, so it need not be as quick as a decision.
 const LOAD_TIMEOUT: Duration = Duration::from_secs(2);
@@ -24,6 +26,27 @@ pub struct Subscription {
     pub phase: Phase,
     /// The `match` of its `.yaml`, with the plugin's own rules unless that has some.
     pub matching: Match,
+    /// Whether it also sees the pods that the templates of workloads stand for.
+    pub pod_templates: bool,
+}
+
+impl Subscription {
+    /// The requests that the API server has to send.
+    pub fn for_webhook(&self) -> Match {
+        let mut matching = self.matching.clone();
+        if self.pod_templates {
+            // It is meant for the pod's labels, which the workload need not have.
+            matching.object_selector = Selector::default();
+            matching.rules.extend(pod_template::WORKLOADS.map(|(group, resources)| Rule {
+                operations: vec![RuleOperation::Create, RuleOperation::Update],
+                api_groups: vec![group.into()],
+                api_versions: vec!["v1".into()],
+                resources: resources.iter().map(|it| it.to_string()).collect(),
+                scope: Scope::Namespaced,
+            }));
+        }
+        matching
+    }
 }
 
 /// What a module says about itself, whatever settings and grants it would need to load.
@@ -89,7 +112,25 @@ impl<'a> Loading<'a> {
             matching.rules = asked.rules.into_iter().map(Into::into).collect();
             matching.validate().context("checking its subscription")?;
         }
-        Ok(Some(Subscription { phase: asked.phase, matching }))
+        ensure!(
+            !matching.rules.is_empty() || self.module.evaluator().chooses_its_rules(),
+            "its Kubewarden metadata has no rules; set `match.rules`"
+        );
+        let phase = match self.config.mutating {
+            Some(true) => Phase::Mutate,
+            Some(false) => Phase::Validate,
+            None => asked.phase,
+        };
+        let (pod_templates, namespace) = (self.config.pod_templates, Some(String::new()));
+        let creation =
+            AdmissionRequest { resource: pod_template::pods(), namespace, ..Default::default() };
+        let sees_pods =
+            phase == Phase::Validate && matching.rules.iter().any(|it| it.matches(&creation));
+        ensure!(
+            !pod_templates || sees_pods,
+            "`podTemplates` is for a validator that sees pods created"
+        );
+        Ok(Some(Subscription { phase, matching, pod_templates }))
     }
 
     fn call<T>(

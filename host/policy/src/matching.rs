@@ -110,6 +110,15 @@ impl Rule {
             && self.scope != if namespaced { Scope::Cluster } else { Scope::Namespaced }
     }
 
+    /// Whether both rules could take in requests for one resource of an API group.
+    pub fn shares_a_resource(&self, other: &Self) -> bool {
+        let meet = |a: &str, b: &str| a == b || a == "*" || b == "*";
+        let any_meet = |ours: &[String], theirs: &[String]| {
+            ours.iter().any(|a| theirs.iter().any(|b| meet(split(a).0, split(b).0)))
+        };
+        any_meet(&self.api_groups, &other.api_groups) && any_meet(&self.resources, &other.resources)
+    }
+
     /// Each API group and resource of the rule that `allows` does not cover. `allows` lists groups
     /// with their resources, in the rule's own form.
     pub fn beyond<'a>(

@@ -1,4 +1,4 @@
-//! What has become of a `Plugin` object.
+//! What has become of the objects that plugins are loaded from.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,17 @@ impl ObjectLoad {
     pub fn is_shadowed(&self) -> bool {
         self.failure.as_ref().is_some_and(|it| it.reason == NotReady::NAME_IN_USE)
     }
+}
+
+/// What this replica has made of one of Gatekeeper's objects in the cluster.
+#[derive(Debug, Clone, PartialEq)]
+pub struct GatekeeperLoad {
+    /// The generation that the replica has tried to load.
+    pub generation: i64,
+    /// The name of the plugin that a Constraint has become.
+    pub plugin: Option<String>,
+    /// Why that generation is not in use.
+    pub error: Option<String>,
 }
 
 /// The reason and the message of a `Ready` condition that is false.

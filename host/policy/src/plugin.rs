@@ -2,19 +2,24 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use quarterdeck_sandbox::wit::admission::Phase;
 use quarterdeck_sandbox::wit::plugin::Description;
 use quarterdeck_sandbox::{
-    Call, CallQueue, Configuration, Context, Failure, Interface, Module, Question, Sandbox,
-    Throttle, quote,
+    Call, CallQueue, Configuration, Context, Failure, Interface, Limits, Module, Output, Question,
+    Sandbox, Throttle, quote,
 };
 
 use crate::breaker::Breaker;
 use crate::config::{Mode, PluginConfig};
 use crate::loading::{Loading, Subscription};
+
+/// The shortest timeout that a plugin can have. The sandbox checks it at its second tick, within 10 ms.
+const TIMEOUT_HERE: Duration = Duration::from_millis(1);
+/// Bytes of objects. The host's own work on a larger request, such as a patch, cannot be stopped.
+const MAX_WEIGHT_HERE: usize = 128 << 10;
 
 /// A module with its configuration, checked and ready to decide. It never changes: a reload makes
 /// a new one.
@@ -51,8 +56,8 @@ impl Plugin {
         config: PluginConfig,
     ) -> Result<Arc<Self>> {
         let settings = serde_json::to_string(&config.settings)?;
-        let mut configuration =
-            Configuration { settings, grants: config.grants.clone(), may_patch: false };
+        let (grants, message) = (config.grants.clone(), config.message.clone());
+        let mut configuration = Configuration { settings, grants, may_patch: false, message };
         let loading = Loading::new(Some(name), &module, &config, configuration.clone());
         let description = loading.describe()?;
         loading.validate_settings()?;
@@ -147,6 +152,11 @@ impl Plugin {
         self.config.mode == Mode::Enforce
     }
 
+    /// The name of the Gatekeeper Constraint that it stands for.
+    pub fn constraint(&self) -> Option<&str> {
+        self.module()?.evaluator().constraint()
+    }
+
     /// What it says about itself, if it loaded.
     pub fn description(&self) -> Option<&Description> {
         self.code.as_ref().ok().map(|code| &code.description)
@@ -179,7 +189,7 @@ impl Plugin {
             .map_err(|error| Failure::Unavailable(format!("it did not load: {error}")))
     }
 
-    /// Runs the guest on a worker, and checks its answer.
+    /// Runs the guest, and checks its answer.
     pub(crate) async fn call<Q: Question>(
         self: &Arc<Self>,
         context: Context,
@@ -187,6 +197,10 @@ impl Plugin {
         heeds_breaker: bool,
     ) -> Result<Q::Answer, Failure> {
         let (code, limits) = (self.code()?, self.config.limits(Q::INTERFACE));
+        if let Some(result) = self.call_here(code, &context, &question, heeds_breaker) {
+            tokio::task::coop::consume_budget().await;
+            return result;
+        }
         let (this, deadline) = (self.clone(), context.deadline);
         let mut call = Call::new(code.configuration.clone(), context, limits);
         let job = move || {
@@ -199,8 +213,38 @@ impl Plugin {
             Ok((result, call.output, call.memory_used))
         };
         let (result, output, memory) = code.queue.run(deadline, job).await.flatten()?;
+        self.take_note(output, memory);
+        result
+    }
+
+    /// Tries a short admission call on this thread. A call has no effects, so one that proves slow
+    /// is stopped, and starts again on a worker.
+    fn call_here<Q: Question>(
+        &self,
+        code: &Code,
+        context: &Context,
+        question: &Q,
+        heeds_breaker: bool,
+    ) -> Option<Result<Q::Answer, Failure>> {
+        let (breaker, started) = (&self.breakers[Q::INTERFACE as usize], Instant::now());
+        let is_small = Q::INTERFACE == Interface::Admission && question.weight() <= MAX_WEIGHT_HERE;
+        if !is_small || breaker.is_open() || started >= context.deadline {
+            return None;
+        }
+        let limits = Limits { timeout: TIMEOUT_HERE, ..self.config.limits(Q::INTERFACE) };
+        let mut call = Call::new(code.configuration.clone(), context.clone(), limits);
+        let result = code.queue.run_here(|| question.ask(code.module.evaluator(), &mut call))?;
+        if matches!(result, Err(Failure::Timeout(_))) {
+            return None;
+        } else if heeds_breaker {
+            breaker.note(result.as_ref().err(), started, Instant::now());
+        }
+        self.take_note(call.output, call.memory_used);
+        Some(result)
+    }
+
+    fn take_note(&self, output: Output, memory: usize) {
         self.peak_memory.fetch_max(memory, Ordering::Relaxed);
         output.write(&self.name, &self.output_lines);
-        result
     }
 }

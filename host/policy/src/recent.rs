@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use quarterdeck_formats::kinds::Kinds;
 use quarterdeck_formats::text::one_line;
-use quarterdeck_sandbox::{Answer, Context, Failure, Question, Subject};
+use quarterdeck_sandbox::{Answer, Context, Failure, Interface, Question, Subject};
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
@@ -60,6 +60,14 @@ impl Decision {
     }
 }
 
+fn push(queue: &Mutex<VecDeque<Decision>>, entry: Decision) {
+    let mut queue = queue.lock();
+    if queue.len() == CAPACITY {
+        queue.pop_front();
+    }
+    queue.push_back(entry);
+}
+
 impl Recent {
     pub fn note<Q: Question>(
         &self,
@@ -76,7 +84,7 @@ impl Recent {
         let (mode, outcome) = (plugin.config().mode, answer.outcome());
         let is_routine = answer.is_routine();
         let queue = match mode {
-            Mode::Monitor if !is_routine || !reason.is_empty() => &self.monitored,
+            Mode::Monitor | Mode::Warn if !is_routine || !reason.is_empty() => &self.monitored,
             Mode::Enforce if !is_routine => &self.enforced,
             _ => &self.routine,
         };
@@ -91,11 +99,22 @@ impl Recent {
             reason: one_line(&reason, 1000).into(),
             took_ms: took.as_micros() as f64 / 1e3,
         };
-        let mut queue = queue.lock();
-        if queue.len() == CAPACITY {
-            queue.pop_front();
-        }
-        queue.push_back(entry);
+        push(queue, entry);
+    }
+
+    pub fn note_excepted(&self, plugin: &Plugin, subjects: Vec<Subject>, reason: String) {
+        let entry = Decision {
+            at: quarterdeck_formats::now(),
+            subjects,
+            plugin: plugin.name().into(),
+            digest: plugin.digest().into(),
+            mode: plugin.config().mode,
+            interface: Interface::Admission.name().into(),
+            outcome: "except".into(),
+            reason,
+            took_ms: 0.0,
+        };
+        push(&self.monitored, entry);
     }
 
     /// Oldest first. For a plugin, its routine decisions are left out.

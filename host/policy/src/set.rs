@@ -8,7 +8,7 @@ use quarterdeck_sandbox::wit::admission::Phase;
 
 use crate::broken::{Broken, LastLoad};
 use crate::matching::Match;
-use crate::object::ObjectLoad;
+use crate::object::{GatekeeperLoad, ObjectLoad};
 use crate::plugin::Plugin;
 
 /// What has become of one plugin's files.
@@ -81,10 +81,14 @@ pub struct PluginSet {
     pub pulling: BTreeSet<String>,
     /// Every `Plugin` object by name, once they have been listed. One that was refused has no slot.
     pub objects: Option<BTreeMap<String, ObjectLoad>>,
+    /// Gatekeeper's objects in the cluster by their uids, once they have been listed.
+    pub gatekeeper: Option<BTreeMap<String, GatekeeperLoad>>,
     /// What the plugins were when an earlier process last loaded them.
     pub last_loads: BTreeMap<String, LastLoad>,
     /// `.yaml` files with neither a `source` nor a `.wasm` beside them, which is often a typing mistake.
     pub strays: Vec<String>,
+    /// What is wrong in files of Gatekeeper's objects, beyond what the slots say.
+    pub file_errors: Vec<String>,
     /// Why the directory could not be read. Its plugins are then as they last were.
     pub directory_error: Option<String>,
     /// The plugins that an operator switched off; `all` stands for every one.

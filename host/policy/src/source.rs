@@ -30,6 +30,11 @@ impl TryFrom<String> for Source {
     type Error = anyhow::Error;
 
     fn try_from(text: String) -> Result<Self> {
+        // As Kubewarden writes it.
+        let text = text
+            .trim()
+            .strip_prefix("registry://")
+            .map_or(text.clone(), |it| format!("oci://{it}"));
         let text = text.trim();
         if let Some(name) = text.strip_prefix("stock:").map(str::trim) {
             ensure!(quarterdeck_formats::is_name(name), "write it like stock:pod-security");

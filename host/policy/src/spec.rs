@@ -1,5 +1,6 @@
 //! A plugin as any source describes it: a name, a module and a configuration.
 
+use std::fmt;
 use std::sync::Arc;
 
 use anyhow::Error;
@@ -70,6 +71,12 @@ impl InvalidConfig {
     }
 }
 
+impl fmt::Display for InvalidConfig {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{:#}", self.error)
+    }
+}
+
 /// The top-level keys of a `.yaml` that has a mistake.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct SalvagedKeys {
@@ -105,8 +112,10 @@ impl SalvagedKeys {
         has_source |= keys.contains_key("source")
             || keys.values().filter_map(Value::as_str).any(suggests_a_source);
         // `mode: Monitor` or `mdoe: monitor` must not make a plugin that is only monitored block a cluster.
-        let says_monitor =
-            |it: &Value| it.as_str().is_some_and(|it| it.to_lowercase().starts_with("monitor"));
+        let says_monitor = |it: &Value| {
+            let word = it.as_str().unwrap_or_default().to_lowercase();
+            word.starts_with("monitor") || ["warn", "warning"].contains(&&*word)
+        };
         if keys.get("mode").is_none_or(|it| it != "enforce") && keys.values().any(says_monitor) {
             keys.insert("mode".into(), "monitor".into());
         }

@@ -78,7 +78,10 @@ impl PluginStatus {
                 phase: if subscription.phase == Phase::Mutate { "mutate" } else { "validate" }
                     .into(),
                 fails_closed: plugin.config().fails_closed(Interface::Admission),
-                matching: subscription.matching.clone(),
+                matching: Match {
+                    rules: subscription.for_webhook().rules,
+                    ..subscription.matching.clone()
+                },
             });
         }
         status

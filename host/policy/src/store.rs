@@ -89,6 +89,9 @@ fn log_changes(old: &PluginSet, new: &PluginSet) {
     for file in new.strays.iter().filter(|file| !old.strays.contains(file)) {
         tracing::warn!(file, "ignoring a .yaml with no .wasm beside it");
     }
+    for error in new.file_errors.iter().filter(|error| !old.file_errors.contains(error)) {
+        tracing::error!(error, "a file of Gatekeeper's objects did not load whole");
+    }
     if let Some(error) = new.directory_error.as_ref().filter(|_| old.directory_error.is_none()) {
         tracing::error!(error, "keeping the plugins as they were");
     }

@@ -10,9 +10,11 @@ use quarterdeck_policy::{
     InvalidConfig, Invocation, Invoker, ModuleSpec, Outcome, PluginConfig, PluginSet, PluginSpec,
     Reconciler,
 };
-use quarterdeck_sandbox::wit::admission::{Decision, Phase, Subscription, Verdict as Answer};
+use quarterdeck_sandbox::wit::admission::{Phase, Subscription};
 use quarterdeck_sandbox::wit::plugin::Description;
-use quarterdeck_sandbox::{Call, Evaluator, Failure, Interface, Module, Review, Sandbox, Verdict};
+use quarterdeck_sandbox::{
+    Call, Decision, Evaluator, Failure, Interface, Module, Review, Sandbox, Verdict,
+};
 use serde_json::json;
 use tokio::sync::watch;
 
@@ -45,7 +47,7 @@ impl Evaluator for Echo {
             return Err(Failure::Stack);
         }
         let seen = json!([request.options, request.request_kind, request.user_info.extra]);
-        Ok(Decision { verdict: Answer::Deny(seen.to_string()), warnings: Vec::new() })
+        Ok(Decision { denials: vec![seen.to_string()], ..Decision::default() })
     }
 }
 

@@ -53,8 +53,8 @@ impl Claim {
         let key = Key::new(object.metadata.namespace.as_deref(), &object.name_any());
         Self {
             subject: Subject {
-                api_version: "v1",
-                kind: "ConfigMap",
+                api_version: "v1".into(),
+                kind: "ConfigMap".into(),
                 key,
                 uid: object.uid().unwrap_or_default().into(),
             },

@@ -199,8 +199,8 @@ impl Store {
 
     /// A pool's Events are about its ConfigMap.
     pub fn subject(&self) -> Subject {
-        let uid = self.object.metadata.uid.as_deref().unwrap_or_default().into();
-        Subject { api_version: "v1", kind: "ConfigMap", key: self.key.clone(), uid }
+        let uid = self.object.metadata.uid.as_deref().unwrap_or_default();
+        Subject::new("v1", "ConfigMap", self.key.clone(), uid)
     }
 }
 

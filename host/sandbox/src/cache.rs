@@ -10,14 +10,30 @@ use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use sha2::{Digest, Sha256};
-use wasmtime::Engine;
 use wasmtime::component::Component;
+use wasmtime::{Engine, Module};
 
 /// Enough for some twenty Python plugins, or thousands of Rust ones.
 const MAX_SIZE: u64 = 1 << 30;
 
 const CODE: &str = "compiled";
 const MODULE: &str = "fetched";
+
+/// What Wasmtime compiles.
+pub(crate) trait Code: Sized {
+    const SERIALIZE: fn(&Self) -> wasmtime::Result<Vec<u8>>;
+    const DESERIALIZE: unsafe fn(&Engine, Vec<u8>) -> wasmtime::Result<Self>;
+}
+
+impl Code for Component {
+    const SERIALIZE: fn(&Self) -> wasmtime::Result<Vec<u8>> = Self::serialize;
+    const DESERIALIZE: unsafe fn(&Engine, Vec<u8>) -> wasmtime::Result<Self> = Self::deserialize;
+}
+
+impl Code for Module {
+    const SERIALIZE: fn(&Self) -> wasmtime::Result<Vec<u8>> = Self::serialize;
+    const DESERIALIZE: unsafe fn(&Engine, Vec<u8>) -> wasmtime::Result<Self> = Self::deserialize;
+}
 
 /// Each file is the SHA-256 of its content, then the content.
 pub(crate) struct Cache {
@@ -37,15 +53,15 @@ impl Cache {
     }
 
     #[allow(unsafe_code, reason = "Wasmtime cannot verify native code")]
-    pub fn load(&self, engine: &Engine, digest: &str) -> Option<Component> {
+    pub fn load<T: Code>(&self, engine: &Engine, digest: &str) -> Option<T> {
         let code = self.read(&self.path(digest))?;
         // SAFETY: only this user can write to the directory, and the checksum shows that these
-        // are exactly the bytes that `store` got from `Component::serialize`.
-        unsafe { Component::deserialize(engine, code) }.ok()
+        // are exactly the bytes that `store` got from Wasmtime.
+        unsafe { T::DESERIALIZE(engine, code) }.ok()
     }
 
-    pub fn store(&self, digest: &str, component: &Component) {
-        self.keep(&self.path(digest), component.serialize().map_err(Into::into));
+    pub fn store<T: Code>(&self, digest: &str, code: &T) {
+        self.keep(&self.path(digest), T::SERIALIZE(code).map_err(Into::into));
     }
 
     pub fn load_module(&self, digest: &str) -> Option<Vec<u8>> {
@@ -145,12 +161,15 @@ mod tests {
     fn stored_code_loads_unless_it_was_damaged() {
         let directory = tempfile::tempdir().unwrap();
         let (engine, cache) = filled_cache(directory.path(), &["a"]);
-        assert!(cache.load(&engine, "a").is_some() && cache.load(&engine, "b").is_none());
+        assert!(
+            cache.load::<Component>(&engine, "a").is_some()
+                && cache.load::<Component>(&engine, "b").is_none()
+        );
 
         let mut content = fs::read(cache.path("a")).unwrap();
         content[4000] ^= 1;
         fs::write(cache.path("a"), content).unwrap();
-        assert!(cache.load(&engine, "a").is_none());
+        assert!(cache.load::<Component>(&engine, "a").is_none());
     }
 
     #[test]
@@ -160,7 +179,7 @@ mod tests {
         for digest in ["used", "unused"] {
             File::open(cache.path(digest)).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
         }
-        cache.load(&engine, "used").unwrap();
+        cache.load::<Component>(&engine, "used").unwrap();
 
         cache.evict(fs::metadata(cache.path("used")).unwrap().len()).unwrap();
         assert!(cache.path("used").exists() && !cache.path("unused").exists());
@@ -171,12 +190,12 @@ mod tests {
         let parent = tempfile::tempdir().unwrap();
         let directory = parent.path().join("cache");
         let (engine, cache) = filled_cache(&directory, &["a"]);
-        let component = cache.load(&engine, "a").unwrap();
+        let component = cache.load::<Component>(&engine, "a").unwrap();
         fs::remove_dir_all(&directory).unwrap();
         cache.store("b", &component);
-        assert!(cache.load(&engine, "b").is_some());
+        assert!(cache.load::<Component>(&engine, "b").is_some());
         fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
-        assert!(cache.load(&engine, "b").is_none());
+        assert!(cache.load::<Component>(&engine, "b").is_none());
     }
 
     #[test]

@@ -23,9 +23,20 @@ pub struct Configuration {
     pub grants: Vec<Grant>,
     /// Whether the plugin is a mutating webhook, and so may answer with a patch.
     pub may_patch: bool,
+    /// What the client is told in place of the plugin's own reason for a denial.
+    pub message: Option<String>,
 }
 
-/// One call to a guest. An [`Evaluator`](crate::Evaluator) fills in the last two fields.
+/// A key that no other object may be admitted under for a while.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Reservation {
+    /// The plugin's own text.
+    pub key: String,
+    /// For how long.
+    pub expiry: Duration,
+}
+
+/// One call to a guest. An [`Evaluator`](crate::Evaluator) fills in the last three fields.
 pub struct Call {
     /// Whose call it is.
     pub configuration: Arc<Configuration>,
@@ -37,11 +48,14 @@ pub struct Call {
     pub output: Output,
     /// The bytes of memory that the guest asked for.
     pub memory_used: usize,
+    /// What the guest asked the host to reserve.
+    pub reservations: Vec<Reservation>,
 }
 
 impl Call {
     /// A call that has not been made yet.
     pub fn new(configuration: Arc<Configuration>, context: Context, limits: Limits) -> Self {
-        Self { configuration, context, limits, output: Output::default(), memory_used: 0 }
+        let (output, memory_used, reservations) = Default::default();
+        Self { configuration, context, limits, output, memory_used, reservations }
     }
 }

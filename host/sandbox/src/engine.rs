@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig};
+use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, Code};
 use crate::workers::{CallQueue, Workers};
 
 /// How often a running guest's time is checked. A guest overruns its timeout by two ticks at
@@ -21,7 +21,9 @@ const STACK: usize = 1 << 20;
 /// Compiles modules, and bounds how many of their instances run at once.
 pub struct Sandbox {
     pub(crate) engine: Engine,
-    pub(crate) cache: Option<Cache>,
+    /// For guests whose instances outlive a call, and so cannot take up the slots.
+    pub(crate) lasting: Engine,
+    cache: Option<Cache>,
     workers: Workers,
 }
 
@@ -37,17 +39,37 @@ impl Sandbox {
             })
             .map_err(anyhow::Error::from)
             .context("starting the WebAssembly engine")?;
-        start_ticking(&engine)?;
+        let lasting = Engine::new(&config()).map_err(anyhow::Error::from)?;
+        start_ticking([&engine, &lasting])?;
         let cache = cache_dir.and_then(|directory| Cache::open(directory, &engine));
-        Ok(Arc::new(Self { engine, cache, workers }))
+        Ok(Arc::new(Self { engine, lasting, cache, workers }))
     }
 
-    /// The module that an earlier pull of this manifest digest gave, perhaps in another process.
+    /// The code with this digest from the cache, or else what `compile` makes.
+    pub(crate) fn compiled<T: Code>(
+        &self,
+        engine: &Engine,
+        digest: &str,
+        compile: impl FnOnce(&Engine) -> Result<T>,
+    ) -> Result<T> {
+        if let Some(code) = self.cache.as_ref().and_then(|cache| cache.load(engine, digest)) {
+            return Ok(code);
+        }
+        compile(engine).inspect(|code| self.cache.iter().for_each(|it| it.store(digest, code)))
+    }
+
+    pub(crate) fn core_module(&self, engine: &Engine, digest: &str, wasm: &[u8]) -> Result<Module> {
+        self.compiled(engine, digest, |engine| {
+            Module::from_binary(engine, wasm).map_err(anyhow::Error::from).context("compiling")
+        })
+    }
+
+    /// The module that an earlier pull or build with this digest gave, perhaps in another process.
     pub fn cached_module(&self, digest: &str) -> Option<Vec<u8>> {
         self.cache.as_ref()?.load_module(digest)
     }
 
-    /// Keeps a pulled module for [`Self::cached_module`].
+    /// Keeps a module for [`Self::cached_module`].
     pub fn cache_module(&self, digest: &str, wasm: &[u8]) {
         self.cache.iter().for_each(|cache| cache.store_module(digest, wasm));
     }
@@ -105,10 +127,12 @@ fn slots(workers: usize) -> PoolingAllocationConfig {
 }
 
 /// Ticks come from a thread of their own, so that they arrive however busy everything else is.
-fn start_ticking(engine: &Engine) -> Result<()> {
-    let engine = engine.weak();
+fn start_ticking(engines: [&Engine; 2]) -> Result<()> {
+    let engines = engines.map(Engine::weak);
     let tick = move || {
-        while let Some(()) = engine.upgrade().map(|engine| engine.increment_epoch()) {
+        while engines.iter().filter_map(|it| it.upgrade()).inspect(Engine::increment_epoch).count()
+            > 0
+        {
             thread::sleep(TICK);
         }
     };

@@ -6,6 +6,17 @@ use crate::wit::plugin::Description;
 use crate::wit::{self, admission, pool_sizing, scale_down, scheduling, topology};
 use crate::{Call, Failure, Interface};
 
+/// A guest's answer to an admission request, not yet checked. The default allows the request.
+#[derive(Default)]
+pub struct Decision {
+    /// One reason for each violation.
+    pub denials: Vec<String>,
+    /// A JSON Patch.
+    pub patch: Option<String>,
+    /// For the client.
+    pub warnings: Vec<String>,
+}
+
 /// One kind of guest. The WIT documents each method under the same name.
 ///
 /// A method blocks, must hold the guest to the [`Call`]'s limits, and must let nothing of one call
@@ -18,6 +29,17 @@ pub trait Evaluator: Send + Sync {
     /// The names of all that the module imports, and of all that it exports.
     fn imports_and_exports(&self) -> (Vec<String>, Vec<String>);
 
+    /// The name of the Gatekeeper Constraint that this evaluator stands for.
+    fn constraint(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether a subscription with no rules means that the guest wants no request, and not that
+    /// the operator has to supply the rules.
+    fn chooses_its_rules(&self) -> bool {
+        true
+    }
+
     fn describe(&self, call: &mut Call) -> Result<Description, Failure>;
 
     fn validate_settings(&self, call: &mut Call) -> Result<Result<(), String>, Failure>;
@@ -26,7 +48,7 @@ pub trait Evaluator: Send + Sync {
         Err(Failure::not_exported())
     }
 
-    fn review(&self, _: &mut Call, _: &AdmissionRequest) -> Result<admission::Decision, Failure> {
+    fn review(&self, _: &mut Call, _: &AdmissionRequest) -> Result<Decision, Failure> {
         Err(Failure::not_exported())
     }
 

@@ -21,6 +21,9 @@ const MAX_WAITING: usize = 1024;
 /// it has. It would likely fail later anyway, and its caller can do better with the time.
 const WAIT_SHARE: u32 = 2;
 
+/// The longest average call that may run on a thread of the async runtime.
+const SHORT: Duration = Duration::from_millis(1);
+
 /// How many plugins can be stuck at once before they delay the others.
 const STUCK_PLUGINS: usize = 8;
 
@@ -72,6 +75,18 @@ enum Start {
 }
 
 impl CallQueue {
+    /// Runs `job` on this thread, if the plugin's calls are so short that waking a worker would be
+    /// a large part of them. The job must give up soon if it proves slow.
+    pub fn run_here<T>(&self, job: impl FnOnce() -> T) -> Option<T> {
+        if self.state.lock().pace > SHORT {
+            return None;
+        }
+        let (_permit, started) = (self.permits.try_acquire().ok()?, Instant::now());
+        let value = panic::catch_unwind(AssertUnwindSafe(job)).ok();
+        self.note_pace(started.elapsed());
+        value
+    }
+
     /// Runs `job` on a blocking thread, and waits for it until the deadline.
     pub async fn run<T: Send + 'static>(
         self: &Arc<Self>,

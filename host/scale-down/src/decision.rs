@@ -65,7 +65,10 @@ impl Decision {
         let request = Request {
             cause: Cause::Workload,
             subject: Subject {
-                kind: Kind { api_version: about.api_version.into(), kind: about.kind.into() },
+                kind: Kind {
+                    api_version: about.api_version.to_string(),
+                    kind: about.kind.to_string(),
+                },
                 namespace: Some(about.key.namespace.to_string()),
                 name: about.key.name.to_string(),
             },

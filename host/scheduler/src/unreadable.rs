@@ -55,7 +55,7 @@ fn note(feed: &Feed, key: &Key, fields: &Unreadable) -> Event {
     let (api_version, kind) = feed.kind().unwrap_or_default();
     let about = match feed {
         Feed::Nodes => Subject::node(&key.name),
-        _ => Subject { api_version, kind, key: key.clone(), uid: fields.uid.clone() },
+        _ => Subject::new(api_version, kind, key.clone(), &fields.uid),
     };
     let text =
         format!("Quarterdeck counts this {kind} without a field that it cannot read: {fields}");

@@ -1,7 +1,8 @@
-//! Where plugins come from: a directory, `Plugin` objects, OCI registries, and the stock modules.
+//! Where plugins come from: a directory, objects in the cluster, OCI registries, and the stock modules.
 //!
 //! Each source ends in a [`PluginSpec`](quarterdeck_policy::PluginSpec).
 
+mod constraints;
 mod directory;
 mod fetch;
 pub mod objects;

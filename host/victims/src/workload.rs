@@ -43,8 +43,8 @@ impl Workload {
             Some(deployment) => ("Deployment", &deployment.metadata),
             None => ("ReplicaSet", &set.metadata),
         };
-        let uid = top.uid.as_deref().unwrap_or_default().into();
-        let subject = Subject { api_version: "apps/v1", kind, key: key_of(top), uid };
+        let uid = top.uid.as_deref().unwrap_or_default();
+        let subject = Subject::new("apps/v1", kind, key_of(top), uid);
         let template = template(&set).and_then(|template| template.metadata.as_ref());
         let labels =
             [Some(top), template].into_iter().flatten().flat_map(|it| &it.labels).flatten();

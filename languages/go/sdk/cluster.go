@@ -1,6 +1,9 @@
 package quarterdeck
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"time"
+)
 
 // Get reads one object, or nil if there is none. The namespace is "" for kinds that have none.
 func Get[T any](kind Kind, namespace, name string) (*T, error) {
@@ -21,3 +24,7 @@ func List[T any](kind Kind, namespace string) ([]T, error) {
 	}
 	return values, err
 }
+
+// Reserve asks that no other object be admitted under this key until the expiry has passed. Only a
+// validator may call it.
+func Reserve(key string, expiry time.Duration) { reserve(key, uint64(expiry.Milliseconds())) }

@@ -76,6 +76,11 @@ func listObjects(kind Kind, namespace string) ([]string, error) {
 	return fakeObjects(kind, namespace, ""), nil
 }
 
+// FakeKeys is, in native tests, every key that Reserve was given.
+var FakeKeys []string
+
+func reserve(key string, _ uint64) { FakeKeys = append(FakeKeys, key) }
+
 func fakeObjects(kind Kind, namespace, name string) []string {
 	return slices.DeleteFunc(slices.Clone(FakeObjects), func(text string) bool {
 		var object struct {

@@ -32,6 +32,8 @@ func listObjects(kind Kind, namespace string) ([]string, error) {
 	return unpack(cluster.ListObjects(kind, optional(namespace)))
 }
 
+func reserve(key string, expiry uint64) { cluster.Reserve(key, expiry) }
+
 func unpack[T any](result types.Result[T, string]) (T, error) {
 	if result.Tag() == types.ResultErr {
 		return result.Ok(), errors.New(result.Err())

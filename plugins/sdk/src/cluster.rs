@@ -25,6 +25,12 @@ pub fn list<T: DeserializeOwned>(kind: &Kind, namespace: Option<&str>) -> Result
     imports::list_objects(kind, namespace)?.iter().map(|json| parse(kind, json)).collect()
 }
 
+/// Asks that no other object be admitted under this key for `expiry` milliseconds, which must
+/// outlast the time that a stored object takes to show in [`list`]. Only a validator may call it.
+pub fn reserve(key: &str, expiry: crate::Duration) {
+    imports::reserve(key, expiry);
+}
+
 fn parse<T: DeserializeOwned>(kind: &Kind, json: &str) -> Result<T> {
     serde_json::from_str(json).map_err(|error| format!("reading a {}: {error}", kind.kind).into())
 }

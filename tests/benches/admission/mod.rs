@@ -1,7 +1,7 @@
 //! The baseline Pod Security Standard in Quarterdeck, in OPA and in the API server itself.
 
 mod decision;
-mod pod_creation;
+pub mod pod_creation;
 mod samples;
 mod throughput;
 
@@ -15,16 +15,16 @@ const PLUGIN: &str = "pod-security";
 pub struct Options {
     /// Rounds, in each of which every contender takes a turn
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    rounds: u32,
+    pub rounds: u32,
     /// Seconds of load in a turn
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    seconds: u32,
+    pub seconds: u32,
     /// Requests in flight under load
     #[arg(long, default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
-    connections: u32,
+    pub connections: u32,
     /// Pods created through the API server in a turn
     #[arg(long, default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
-    pods: u32,
+    pub pods: u32,
 }
 
 pub async fn run(options: &Options) -> Result<Report> {

@@ -38,7 +38,7 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
             if round == 1 && policy != Policy::None {
                 samples::check(name, async |pod| bed.denial(pod).await).await?;
             }
-            let latencies = bed.create_pods(options.pods).await?;
+            let latencies = create_pods(&bed.cluster, options.pods).await?;
             eprintln!("Round {round}, {name}: {:.2} ms a pod", percentile(&latencies, 50.0));
             turns.push(latencies);
             bed.switch_off(policy).await?;
@@ -110,21 +110,22 @@ impl Bed {
         ensure!(refusal.message.contains("baseline") && refusal.status < 500, refusal);
         Ok(Some(refusal.message))
     }
+}
 
-    async fn create_pods(&self, count: u32) -> Result<Vec<f64>> {
-        const PODS: &str = "/api/v1/namespaces/default/pods";
-        let unnamed = json!({"metadata": {"name": null, "generateName": "checkout-"}});
-        let pod = merged(objects::typical_pod(), &unnamed);
-        let mut latencies = Vec::new();
-        for _ in 0..WARM_UP + count as usize {
-            let sent = Instant::now();
-            self.cluster.admin.request(Method::POST, PODS, &pod).await?;
-            latencies.push(milliseconds(sent.elapsed()));
-        }
-        // Every turn starts from an empty cluster.
-        self.cluster.admin.request(Method::DELETE, PODS, &Value::Null).await?;
-        Ok(latencies.split_off(WARM_UP))
+/// The time that each of so many pods took to create, in milliseconds.
+pub async fn create_pods(cluster: &ControlPlane, count: u32) -> Result<Vec<f64>> {
+    const PODS: &str = "/api/v1/namespaces/default/pods";
+    let unnamed = json!({"metadata": {"name": null, "generateName": "checkout-"}});
+    let pod = merged(objects::typical_pod(), &unnamed);
+    let mut latencies = Vec::new();
+    for _ in 0..WARM_UP + count as usize {
+        let sent = Instant::now();
+        cluster.admin.request(Method::POST, PODS, &pod).await?;
+        latencies.push(milliseconds(sent.elapsed()));
     }
+    // Every turn starts from an empty cluster.
+    cluster.admin.request(Method::DELETE, PODS, &Value::Null).await?;
+    Ok(latencies.split_off(WARM_UP))
 }
 
 fn binding() -> Value {

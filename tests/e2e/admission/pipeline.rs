@@ -58,7 +58,7 @@ async fn any_denial_wins_and_text_from_plugins_stays_on_one_line() -> Result<()>
     assert_eq!(logged(&daemon, "plugin output", "a").unwrap()["text"], r#"x\n{"level":"ERROR"}"#);
 
     assert_eq!(refusal(&daemon, "/validate/a").await?, "");
-    assert_eq!(refusal(&daemon, "/validate/c").await?, "c: never");
+    assert_eq!(refusal(&daemon, "/validate/c").await?, r"c: never; b: no\u{1b}[2J");
     // An entry that has outlived its plugin, as after a rename, must not open the policy.
     assert!(refusal(&daemon, "/validate/renamed").await?.ends_with("c: never"));
     Ok(())

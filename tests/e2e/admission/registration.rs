@@ -19,11 +19,7 @@ fn configuration(kind: &str) -> Value {
 async fn until_entries(cluster: &ControlPlane, kind: &str, expected: &[&str]) -> Value {
     eventually(&format!("the entries are {expected:?}"), async || {
         let object = cluster.admin.get(&configuration(kind)).await?;
-        let entries = object["webhooks"].as_array().into_iter().flatten().map(|entry| {
-            let [name, policy] = ["name", "failurePolicy"].map(|key| entry[key].as_str().unwrap());
-            format!("{} {policy}", name.split('.').next().unwrap())
-        });
-        let entries: Vec<_> = entries.filter(|it| it != "reach Ignore").collect();
+        let entries = probe::entries(&object);
         ensure!(entries == expected, "they are {entries:?}");
         Ok(object)
     })

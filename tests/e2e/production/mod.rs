@@ -23,6 +23,7 @@ use quarterdeck_testbed::{ControlPlane, Scratch, User, objects};
 use serde_json::Value;
 
 use crate::commands::{Ran, quarterdeck};
+use crate::probe::entries;
 
 fn validating() -> Value {
     objects::reference(
@@ -33,21 +34,12 @@ fn validating() -> Value {
     )
 }
 
-/// The entries of plugins, each as its first label and its failure policy.
-fn entries(configuration: &Value) -> Vec<String> {
-    let entries = configuration["webhooks"].as_array().into_iter().flatten().map(|entry| {
-        let [name, policy] = ["name", "failurePolicy"].map(|key| entry[key].as_str().unwrap());
-        format!("{} {policy}", name.split('.').next().unwrap())
-    });
-    entries.filter(|it| it != "reach Ignore").collect()
-}
-
 async fn current_entries(cluster: &ControlPlane) -> Result<Vec<String>> {
     Ok(entries(&cluster.admin.get(&validating()).await?))
 }
 
 /// Installs what `quarterdeck crds` prints.
-async fn install_definitions(admin: &User) -> Result<()> {
+pub async fn install_definitions(admin: &User) -> Result<()> {
     let files = Scratch::new()?;
     let file = files.write("crds.yaml", quarterdeck(files.path(), &["crds"], "")?.stdout)?;
     let applied = admin.kubectl_output(&["apply", "-f", file.to_str().unwrap()]).await?;

@@ -210,6 +210,16 @@ impl ControlPlane {
         Ok(())
     }
 
+    /// How many calls the API server has made to admission webhooks.
+    pub async fn webhook_calls(&self) -> Result<u64> {
+        let metrics = self.admin.kubectl(&["get", "--raw", "/metrics"]).await?;
+        let series = metrics
+            .lines()
+            .filter(|it| it.starts_with("apiserver_admission_webhook_request_total"));
+        let of_plugins = series.filter(|it| !it.contains("name=\"reach."));
+        Ok(of_plugins.filter_map(|it| it.rsplit(' ').next()?.parse::<u64>().ok()).sum())
+    }
+
     /// Every component that has been started, for its id or its log.
     pub fn processes(&self) -> impl Iterator<Item = &Process> {
         let servers = [&self.etcd.process, &self.api_server.process].into_iter();

@@ -175,6 +175,11 @@ fn from_conda_forge(program: &str, package: &str, version: &str, by_hand: &str) 
     Ok(install::from_conda_forge(&folder, &[&pinned], &[program], by_hand)?.join(program))
 }
 
+/// The OPA that compiles Rego for the daemon. A release carries it, and it is linked statically.
+pub fn rego_compiler() -> Result<PathBuf> {
+    pinned("opa", "opa", "1.17.0")
+}
+
 /// The path of the OPA server at [`OPA_VERSION`].
 pub fn opa() -> Result<PathBuf> {
     Ok(from_go_module("opa", OPA_VERSION, &["github.com/open-policy-agent/opa".into()])?

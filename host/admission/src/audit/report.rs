@@ -10,8 +10,11 @@ use quarterdeck_cluster::{Key, Query, Snapshot};
 use quarterdeck_control::api::{self, Target};
 use quarterdeck_formats::text::one_line;
 use quarterdeck_policy::Plugin;
+use quarterdeck_policy::exception::Exception;
 use quarterdeck_sandbox::{Failure, Review, Verdict};
 use serde_json::{Value, json};
+
+use crate::response::objection;
 
 /// Each API has a kind for objects in a namespace, and a kind for the others. A cluster that has
 /// both APIs gets the older one, so that installing the newer one moves no report.
@@ -68,20 +71,27 @@ pub fn is_report(api_version: &str, kind: &str) -> bool {
 
 pub fn result(plugin: &Plugin, review: Result<Review, Failure>) -> Value {
     let (result, message) = match review {
-        Ok(Review { verdict: Verdict::Deny(reason), .. }) => ("fail", reason),
-        Ok(Review { verdict: Verdict::Patch { patch, .. }, .. }) => {
-            let paths = Vec::from_iter(patch.iter().map(|it| it.path().as_str()));
-            ("warn", format!("it would change {}", paths.join(", ")))
+        Ok(Review { verdict: Verdict::Deny(reason), .. }) => ("fail", reason.replace('\n', "; ")),
+        Ok(Review { verdict: verdict @ Verdict::Patch { .. }, .. }) => {
+            ("warn", objection(verdict).unwrap_or_default())
         }
         Ok(Review { warnings, .. }) if warnings.is_empty() => ("pass", "it is allowed".into()),
         Ok(Review { warnings, .. }) => ("warn", warnings.join("; ")),
         Err(failure) => ("error", failure.to_string()),
     };
+    entry(plugin, result, &message)
+}
+
+pub fn skipped(plugin: &Plugin, exception: &Exception) -> Value {
+    entry(plugin, "skip", &exception.to_string())
+}
+
+fn entry(plugin: &Plugin, result: &str, message: &str) -> Value {
     json!({
         "source": "quarterdeck",
         "policy": plugin.name(),
         "result": result,
-        "message": one_line(&message, 4096),
+        "message": one_line(message, 4096),
         "properties": {"mode": plugin.config().mode},
     })
 }
@@ -93,6 +103,30 @@ impl Reports {
 
     pub fn forget_writes(&mut self) {
         self.written = HashMap::new();
+    }
+
+    /// Deletes the daemon's reports on objects of all other kinds.
+    pub async fn remove_unless_about(
+        &mut self,
+        api: Api,
+        snapshot: &Snapshot,
+        kinds: &[(Query, String)],
+    ) -> kube::Result<()> {
+        for json in
+            api.queries().iter().flat_map(|it| snapshot.objects(it)).flat_map(|it| it.list(None))
+        {
+            let report: Value = serde_json::from_str(&json).unwrap_or_default();
+            let (scope, metadata) = (&report["scope"], &report["metadata"]);
+            let is_audited = kinds
+                .iter()
+                .any(|(it, _)| scope["apiVersion"] == it.api_version && scope["kind"] == it.kind);
+            if !is_audited && metadata["labels"]["app.kubernetes.io/managed-by"] == "quarterdeck" {
+                let object =
+                    json!({"metadata": {"uid": scope["uid"], "namespace": metadata["namespace"]}});
+                self.publish(api, snapshot, &object, Vec::new()).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Writes nothing if the report already has these results. With no results there is no report.

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use quarterdeck_admission as admission;
 use quarterdeck_admission::Admission;
 use quarterdeck_capacity::Capacity;
-use quarterdeck_cluster::{Feed, Key, Model};
+use quarterdeck_cluster::{Feed, Key, Model, Query};
 use quarterdeck_formats::admission::AdmissionRequest;
 use quarterdeck_formats::manifest::{self, Manifest};
 use quarterdeck_formats::output::Format;
@@ -24,13 +24,18 @@ use quarterdeck_scheduler as scheduler;
 use quarterdeck_scheduler::Scheduling;
 use serde::Serialize;
 
-use super::{Exit, load_whole, report};
+use super::{Exit, load_whole, read_objects, report};
 use crate::config::Config;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Say whether each manifest, AdmissionReview or AdmissionRequest would be admitted, and with what changes.
-    Admission(Args),
+    Admission {
+        #[command(flatten)]
+        args: Args,
+        #[command(flatten)]
+        options: admission::offline::Options,
+    },
     /// Say where each pod, or a pod of each workload, would go, and why other nodes lost.
     Scheduling(Args),
     /// Say which NUMA nodes each case in a list would get.
@@ -75,14 +80,14 @@ pub struct Args {
 
 pub async fn run(command: Command) -> Result<Exit> {
     let (interface, args) = match &command {
-        Command::Admission(args) => (Interface::Admission, args),
+        Command::Admission { args, .. } => (Interface::Admission, args),
         Command::Scheduling(args) => (Interface::Scheduling, args),
         Command::Topology(args) => (Interface::Topology, args),
         Command::ScaleDown { args, .. } => (Interface::ScaleDown, args),
         Command::PoolSizing { args, .. } => (Interface::PoolSizing, args),
     };
-    let config = Config::read(args.config.as_deref())?;
-    let (invoker, model, definitions) = args.load(&config, interface).await?;
+    let mut config = Config::read(args.config.as_deref())?;
+    let (invoker, model, definitions) = args.load(&mut config, interface).await?;
     let exit = evaluate(command, &config, &invoker, &model, definitions).await;
     invoker.flush_log().await.and(exit)
 }
@@ -95,13 +100,16 @@ async fn evaluate(
     mut definitions: Definitions,
 ) -> Result<Exit> {
     match command {
-        Command::Admission(args) => {
-            let admission = Admission::new(invoker.clone(), model.clone(), Arc::default());
+        Command::Admission { args, options } => {
+            let parts =
+                admission::Options { exceptions: config.policy_exceptions.clone(), keys: None };
+            let admission = Admission::with(invoker.clone(), model.clone(), Arc::default(), parts);
             args.for_each_input(async |manifest| {
                 note_namespace(model, &manifest)?;
                 definitions.note(&manifest);
                 let source = manifest.source.clone();
                 let request = definitions.request_for(manifest).context(source.clone())?;
+                let request = options.apply(request, model).await;
                 warn_of_unknown_namespace(&invoker.plugins(), model, &source, &request);
                 let report = admission::offline::evaluate(&admission, source, request).await;
                 Ok(Some((report.allowed, report)))
@@ -170,7 +178,10 @@ fn note_namespace(model: &Model, manifest: &Manifest) -> Result<()> {
         return Ok(());
     };
     let json = manifest.object.to_string();
-    let noted = model.simulate(&Feed::Namespaces, Key::new(None, name), Some(&json));
+    let granted = Query::all("v1", "Namespace");
+    model.keep(&granted);
+    let mut feeds = [Feed::Namespaces, Feed::Objects(granted)].into_iter();
+    let noted = feeds.try_for_each(|feed| model.simulate(&feed, Key::new(None, name), Some(&json)));
     noted.with_context(|| format!("{}: reading the Namespace", manifest.source))
 }
 
@@ -200,16 +211,14 @@ fn warn_of_unknown_namespace(
 impl Args {
     async fn load(
         &self,
-        config: &Config,
+        config: &mut Config,
         interface: Interface,
     ) -> Result<(Arc<Invoker>, Arc<Model>, Definitions)> {
+        let (objects, mut definitions) = (read_objects(&self.objects)?, Definitions::default());
+        config.gatekeeper.grant_kinds_of(&objects);
         let plugins = load_whole(config, &self.plugins)?;
         if plugins.deciding(interface).is_empty() {
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
-        }
-        let (mut objects, mut definitions) = (Vec::new(), Definitions::default());
-        for file in &self.objects {
-            objects.extend(manifest::read(file)?);
         }
         objects.iter().for_each(|it| definitions.note(it));
         let (model, log) =

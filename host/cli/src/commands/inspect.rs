@@ -59,7 +59,8 @@ pub fn check(CheckArgs { directory, common }: &CheckArgs) -> Result<Exit> {
 }
 
 fn print(set: &PluginSet, directory: &Path, config: &Config, output: Format) -> Result<Exit> {
-    let mut exit = Exit::Success;
+    set.file_errors.iter().for_each(|error| eprintln!("error: {error}"));
+    let mut exit = if set.file_errors.is_empty() { Exit::Success } else { Exit::Error };
     for mut plugin in Status::of_files(set).plugins {
         if plugin.error.is_some() {
             exit = Exit::Error;

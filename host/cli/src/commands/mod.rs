@@ -4,6 +4,7 @@ mod asking;
 mod eval;
 mod explain;
 mod inspect;
+mod migrate;
 mod node;
 mod push;
 pub(crate) mod run;
@@ -46,7 +47,7 @@ pub(crate) enum Command {
     New(new::Args),
     /// Compile a project into one .wasm.
     Build(build::Args),
-    /// Run a plugin's test cases.
+    /// Run a plugin's test cases, or gator suites.
     Test(test::Args),
     /// Measure a plugin's time and memory against its limits.
     Bench(bench::Args),
@@ -56,6 +57,8 @@ pub(crate) enum Command {
     Stock(stock::Args),
     /// Show what plugins would decide differently from a decision log.
     Replay(replay::Args),
+    /// Carry Gatekeeper's or Kubewarden's policies over, in monitor mode.
+    Migrate(migrate::Args),
     /// Show how every replica, plugin, pool and capacity report is.
     Status(status::Args),
     /// Show the daemons' recent decisions about a pod, a workload, a pool or a plugin.
@@ -64,7 +67,7 @@ pub(crate) enum Command {
     Inspect(inspect::InspectArgs),
     /// Do the same as `inspect` for every plugin in a directory.
     Check(inspect::CheckArgs),
-    /// Print the CustomResourceDefinitions of Plugin and DecisionReview.
+    /// Print the CustomResourceDefinitions of Plugin, PolicyException and DecisionReview.
     Crds,
     /// Print a script that completes these commands in a shell.
     Completions {
@@ -119,9 +122,15 @@ fn execute(command: Command) -> Result<Exit> {
         }),
         Command::Bench(args) => runtime()?.block_on(bench::run(args, sandbox()?)).map(Exit::unless),
         Command::Replay(args) => {
-            let load = |directory: &Path| load_whole(&Config::default(), directory);
-            runtime()?.block_on(replay::run(args, load)).map(Exit::unless)
+            let (mut config, objects) =
+                (Config::read(args.config.as_deref())?, read_objects(&args.objects)?);
+            config.gatekeeper.grant_kinds_of(&objects);
+            let cluster =
+                (!args.objects.is_empty()).then(|| Model::of_manifests(objects)).transpose()?;
+            let load = |directory: &Path| load_whole(&config, directory);
+            runtime()?.block_on(replay::run(args, load, cluster)).map(Exit::unless)
         }
+        Command::Migrate(args) => runtime()?.block_on(migrate::run(args)),
         Command::Push(args) => push::run(args).map(|()| Exit::Success),
         Command::Stock(args) => stock::run(args).map(|()| Exit::Success),
         Command::Status(args) => runtime()?.block_on(status::run(args)),
@@ -167,7 +176,8 @@ fn start_logging(format: Format, default_filter: &str) {
 /// Going on without a plugin that does not load would pass what it might have refused.
 fn load_whole(config: &Config, directory: &Path) -> Result<PluginSet> {
     let plugins = config.loader()?.load_directory(directory)?;
-    let errors: Vec<_> = plugins.slots.values().filter_map(Slot::error).collect();
+    let of_files = plugins.file_errors.iter().map(String::as_str);
+    let errors: Vec<_> = of_files.chain(plugins.slots.values().filter_map(Slot::error)).collect();
     ensure!(
         errors.is_empty(),
         "loading the plugins in {}: {}",
@@ -179,14 +189,23 @@ fn load_whole(config: &Config, directory: &Path) -> Result<PluginSet> {
 }
 
 fn saved_cluster(files: &[PathBuf]) -> Result<Arc<Model>> {
-    let manifests = files.iter().map(|file| manifest::read(file)).collect::<Result<Vec<_>>>()?;
-    Model::of_manifests(manifests.into_iter().flatten().collect())
+    Model::of_manifests(read_objects(files)?)
+}
+
+fn read_objects(files: &[PathBuf]) -> Result<Vec<manifest::Manifest>> {
+    Ok(files.iter().map(|file| manifest::read(file)).collect::<Result<Vec<_>>>()?.concat())
 }
 
 fn warn_of_strays(plugins: &PluginSet, directory: &Path) {
     for file in fs::read_dir(directory).into_iter().flatten().flatten() {
         let name = file.file_name().to_string_lossy().into_owned();
-        for plugin in plugins.slots.keys() {
+        for plugin in plugins
+            .slots
+            .values()
+            .map(Slot::asked)
+            .filter(|it| it.constraint().is_none())
+            .map(|it| it.name())
+        {
             let ending = name.strip_prefix(&format!("{plugin}.")).unwrap_or_default();
             if ["json", "yaml.txt", "yml.txt", "YAML", "YML", "Yaml"].contains(&ending) {
                 eprintln!("warning: {plugin}.{ending} is ignored; settings go in {plugin}.yaml");

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use kube::Client;
-use quarterdeck_admission::Admission;
+use quarterdeck_admission::keys::Keys;
+use quarterdeck_admission::{Admission, Options};
 use quarterdeck_capacity::Capacity;
 use quarterdeck_cluster::Model;
 use quarterdeck_control::events::{Events, Subject};
@@ -17,7 +18,7 @@ use quarterdeck_control::server::{Routes, bind, router, serve_http, serve_https}
 use quarterdeck_control::tls::{self, Certificate, Origin, SelfSigned};
 use quarterdeck_control::webhooks::{Endpoint, Registrar, Registration, reach};
 use quarterdeck_control::{Explainer, Readiness, api};
-use quarterdeck_custom_resources::{PluginObjects, reviews};
+use quarterdeck_custom_resources::{GatekeeperObjects, PluginObjects, reviews};
 use quarterdeck_formats::output::Format;
 use quarterdeck_policy::Invoker;
 use quarterdeck_pools::Pools;
@@ -104,11 +105,22 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     });
     let replicas = replicas.transpose()?;
     let objects = client.clone().filter(|_| config.plugin_objects).map(|client| {
-        let loader = (inbox, store.clone());
+        let loader = (inbox.clone(), store.clone());
         PluginObjects::start(client, model.clone(), loader, registration.clone(), replicas.clone())
     });
+    let gatekeepers = client.clone().filter(|_| config.gatekeeper.objects).map(|client| {
+        GatekeeperObjects::start(
+            client,
+            model.clone(),
+            (inbox, store.clone()),
+            registration.clone(),
+        )
+    });
+    let keys = client.clone().map(|client| Keys::new(client, &namespaces.own));
+    let options = Options { exceptions: config.policy_exceptions.clone(), keys };
+    let admission = Admission::with(invoker.clone(), model.clone(), registration.clone(), options);
     let controllers =
-        controllers(&config, &invoker, &model, &registration, &metrics, objects).await;
+        controllers(&config, &invoker, &model, admission, &metrics, (objects, gatekeepers)).await;
     let readiness =
         Readiness::new(invoker.clone(), registration.clone(), replicas.clone(), shutdown.clone());
     let (removals, certificate) = (Arc::<Removals>::default(), Arc::<Certificate>::default());
@@ -144,6 +156,10 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     tokio::spawn(certificate.clone().follow(origin, move |ca| own.registered().trusts(ca)));
     if let Some(objects) = &controllers.plugin_objects {
         readiness.set_step(Some("the Plugin objects"));
+        shutdown.run_until_cancelled(objects.loaded()).await;
+    }
+    if let Some(objects) = &controllers.gatekeeper_objects {
+        readiness.set_step(Some("Gatekeeper's objects"));
         shutdown.run_until_cancelled(objects.loaded()).await;
     }
     readiness.set_step(Some("the plugins that are being pulled"));
@@ -282,8 +298,8 @@ async fn connect(args: &Args, config: &Config) -> Result<(Option<Client>, Arc<Mo
     if config.audit.enabled {
         tracing::warn!("the audit needs a cluster, so it does not run with --objects");
     }
-    if config.plugin_objects {
-        tracing::warn!("Plugin objects need a cluster, so none is loaded with --objects");
+    if config.plugin_objects || config.gatekeeper.objects {
+        tracing::warn!("plugins from objects need a cluster, so none is loaded with --objects");
     }
     Ok((None, saved_cluster(&args.objects)?))
 }
@@ -292,18 +308,22 @@ async fn controllers(
     config: &Config,
     invoker: &Arc<Invoker>,
     model: &Arc<Model>,
-    registration: &Arc<Registration>,
+    admission: Arc<Admission>,
     metrics: &Metrics,
-    plugin_objects: Option<Arc<PluginObjects>>,
+    (plugin_objects, gatekeeper_objects): (
+        Option<Arc<PluginObjects>>,
+        Option<Arc<GatekeeperObjects>>,
+    ),
 ) -> Arc<Controllers> {
     let namespace = config.namespaces().own;
     let controllers = Controllers {
-        admission: Admission::new(invoker.clone(), model.clone(), registration.clone()),
+        admission,
         scheduling: Scheduling::new(invoker.clone(), model.clone()),
         pools: Pools::new(invoker.clone(), model.clone(), &namespace, config.pools.clone()),
         capacity: Capacity::new(model.clone(), config.capacity.clone()).await,
         last_loads: LastLoads::in_config_map(&namespace, &config.webhooks.name),
         plugin_objects,
+        gatekeeper_objects,
         leadership: watch::Sender::default(),
         extender: watch::Sender::default(),
     };
@@ -312,7 +332,7 @@ async fn controllers(
         controllers.scheduling.register_metrics(registry);
         controllers.pools.register_metrics(registry);
     });
-    controllers.pools.queries().iter().chain(&config.audit.queries()).for_each(|it| model.keep(it));
+    controllers.pools.queries().iter().for_each(|it| model.keep(it));
     tokio::spawn(invoker.clone().follow_plugins());
     controllers.into()
 }

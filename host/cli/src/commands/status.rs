@@ -50,6 +50,8 @@ fn problems(status: &Status) -> Vec<String> {
             .flatten()
             .cloned(),
     );
+    problems.extend(status.gatekeeper_errors.iter().cloned());
+    problems.extend(status.audit_error.iter().map(|it| format!("the audit is incomplete: {it}")));
     let refused = status.refused_objects.iter();
     problems.extend(refused.map(|(name, why)| format!("the Plugin {name} is not in force: {why}")));
     let strays = status.stray_files.iter();

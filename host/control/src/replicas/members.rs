@@ -44,6 +44,9 @@ pub struct Member {
     /// `None` while it stands back for a better replica.
     #[serde(rename = "wishes")]
     pub(crate) webhooks: Option<DesiredWebhooks>,
+    /// Whether it answers an entry that stands for several plugins. The first release does not.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) knows_groups: bool,
     /// Whether it takes traffic.
     pub is_ready: bool,
     loaded: BTreeSet<String>,
@@ -56,6 +59,11 @@ pub struct Member {
 impl Member {
     pub(crate) fn read(lease: &Lease) -> Option<Self> {
         serde_json::from_str(lease.annotations().get(ANNOTATION)?).ok()
+    }
+
+    /// Whether some version of a plugin has loaded there.
+    pub fn serves(&self, plugin: &str) -> bool {
+        self.loaded.contains(plugin)
     }
 
     /// One of those plugins that this replica serves. Two that each lack another plugin are both needed.
@@ -125,6 +133,7 @@ impl Replicas {
                 token_hash: hash(self.token.as_bytes()),
                 trust: certificate.bundle.borrow().clone(),
                 webhooks: self.better_replica().is_none().then(|| DesiredWebhooks::of(&set)),
+                knows_groups: true,
                 is_ready: is_ready(),
                 loaded: names(&set, true),
                 broken: broken(&set),

@@ -14,6 +14,7 @@ use serde_json::Value;
 use tokio::sync::Notify;
 
 use super::config::Webhooks;
+use super::groups::{self, Stored};
 use crate::api;
 
 /// Two daemons that share a configuration would otherwise undo each other as fast as they can.
@@ -25,13 +26,16 @@ pub struct Forbidden(pub String);
 
 pub struct Configuration {
     pub phase: Phase,
+    /// Whether every replica can answer an entry that stands for several plugins.
+    pub may_group: bool,
     api: Api<DynamicObject>,
     resource: ApiResource,
     name: String,
     /// True until the configuration has been seen once, so that one deleted later stays deleted.
     should_create: bool,
     object: Option<DynamicObject>,
-    last_write: Option<Vec<Value>>,
+    entries: Vec<Value>,
+    last_write: Option<Stored>,
     /// When someone else's edit was last undone.
     last_undo: Option<Instant>,
 }
@@ -54,16 +58,34 @@ impl Configuration {
             name: webhooks.name.clone(),
             should_create: webhooks.create,
             object: None,
+            entries: Vec::new(),
+            may_group: false,
             last_write: None,
             last_undo: None,
         }
     }
 
+    /// An entry for each plugin, whatever groups they are stored in.
     pub fn entries(&self) -> &[Value] {
-        self.object
-            .as_ref()
-            .and_then(|it| it.data["webhooks"].as_array())
-            .map_or(&[], Vec::as_slice)
+        &self.entries
+    }
+
+    pub fn stored(&self) -> Stored {
+        let entries = self.object.as_ref().and_then(|it| it.data["webhooks"].as_array());
+        let annotation = self.annotation(groups::ANNOTATION).map(String::from);
+        Stored { entries: entries.cloned().unwrap_or_default(), annotation }
+    }
+
+    fn to_store(&self, entries: &[Value]) -> Stored {
+        match self.may_group {
+            true => Stored::grouped(self.phase, entries),
+            false => Stored { entries: entries.into(), annotation: None },
+        }
+    }
+
+    fn take_in(&mut self, object: Option<DynamicObject>) {
+        self.object = object;
+        self.entries = self.stored().ungrouped();
     }
 
     pub fn exists(&self) -> bool {
@@ -72,7 +94,10 @@ impl Configuration {
 
     /// Whether it has these entries, or does not exist.
     pub fn has(&self, entries: &[Value]) -> bool {
-        !self.exists() || is_stored_as(&entries.into(), &self.entries().into())
+        let (wanted, stored) = (self.to_store(entries), self.stored());
+        !self.exists()
+            || (wanted.annotation == stored.annotation
+                && is_stored_as(&wanted.entries.into(), &stored.entries.into()))
     }
 
     pub fn annotation(&self, key: &str) -> Option<&str> {
@@ -81,7 +106,7 @@ impl Configuration {
 
     pub async fn read(&mut self) -> Result<()> {
         let object = self.api.get_opt(&self.name).await;
-        self.object = object.map_err(explain).with_context(|| format!("reading {self}"))?;
+        self.take_in(object.map_err(explain).with_context(|| format!("reading {self}"))?);
         if self.object.is_none() && self.should_create {
             let empty = DynamicObject::new(&self.name, &self.resource);
             let created = self.api.create(&api::own_write(), &empty).await;
@@ -97,19 +122,24 @@ impl Configuration {
         let Some(mut object) = self.object.clone().filter(|_| !self.has(&entries)) else {
             return Ok(());
         };
-        if self.last_write.as_ref() == Some(&entries) {
+        let stored = self.to_store(&entries);
+        if self.last_write.as_ref() == Some(&stored) {
             ensure!(
                 self.last_undo.is_none_or(|undo| undo.elapsed() >= UNDO_PAUSE),
                 "something keeps rewriting {self}; is a second daemon using the same name?"
             );
             self.last_undo = Some(Instant::now());
         }
-        object.data["webhooks"] = entries.clone().into();
+        object.data["webhooks"] = stored.entries.clone().into();
+        object.annotations_mut().remove(groups::ANNOTATION);
+        object
+            .annotations_mut()
+            .extend(stored.annotation.clone().map(|it| (groups::ANNOTATION.into(), it)));
         let api = Api::all_with(client.clone(), &self.resource);
         let replaced = api.replace(&self.name, &api::own_write(), &object).await;
-        self.object = Some(replaced.map_err(explain).with_context(|| format!("updating {self}"))?);
-        tracing::info!(configuration = %self, entries = entries.len(), "webhooks updated");
-        self.last_write = Some(entries);
+        self.take_in(Some(replaced.map_err(explain).with_context(|| format!("updating {self}"))?));
+        tracing::info!(configuration = %self, entries = stored.entries.len(), "webhooks updated");
+        self.last_write = Some(stored);
         Ok(())
     }
 

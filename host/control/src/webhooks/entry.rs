@@ -18,7 +18,7 @@ use crate::exempt::{self, OwnUser};
 use crate::tls::Bundle;
 
 /// Ends the name of every plugin's entry.
-const SUFFIX: &str = ".plugins.quarterdeck.dev";
+pub(super) const SUFFIX: &str = ".plugins.quarterdeck.dev";
 
 /// While replicas differ about a plugin, each version has an entry `SLUG.HASH` that ends in this.
 /// No plugin owns its path, so a replica answers it with whichever of its own plugins match.
@@ -195,7 +195,8 @@ impl Template<'_> {
             "matchPolicy": "Equivalent",
             "failurePolicy": failure_policy(webhook.fails_closed),
             "timeoutSeconds": webhook.timeout_seconds,
-            "sideEffects": "None",
+            // A validator may reserve keys.
+            "sideEffects": if phase == Phase::Mutate { "None" } else { "NoneOnDryRun" },
             "admissionReviewVersions": ["v1"],
         });
         if phase == Phase::Mutate {

@@ -4,6 +4,7 @@ mod claim;
 mod config;
 mod configuration;
 mod entry;
+mod groups;
 mod providers;
 pub mod reach;
 mod registered;

@@ -1,6 +1,7 @@
 //! What the API server has been told.
 
-use std::sync::OnceLock;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, OnceLock};
 
 use quarterdeck_policy::Match;
 use quarterdeck_sandbox::wit::admission::Phase;
@@ -34,6 +35,8 @@ impl Registration {
 #[derive(Debug, Default)]
 pub struct Registered {
     entries: Vec<Entry>,
+    /// By the slug of a group's entry, the slugs of its plugins.
+    pub(super) groups: HashMap<String, Arc<BTreeSet<String>>>,
     /// Of the entries that lead to this daemon.
     bundles: Vec<Bundle>,
     /// The set of plugins that the entries were last found in step with.
@@ -60,12 +63,19 @@ pub struct Entry {
 impl Registered {
     /// A plugin's entry in one configuration.
     pub fn entry(&self, phase: Phase, plugin: &str) -> Option<&Entry> {
-        self.entries.iter().find(|entry| entry.phase == phase && entry.slug == slug(plugin))
+        let slug = slug(plugin);
+        self.entries.iter().find(|entry| entry.phase == phase && entry.slug == slug)
     }
 
     /// Whether a plugin has an entry in either configuration.
     pub fn has(&self, plugin: &str) -> bool {
-        self.entries.iter().any(|entry| entry.slug == slug(plugin))
+        let slug = slug(plugin);
+        self.entries.iter().any(|entry| entry.slug == slug)
+    }
+
+    /// The slugs of the plugins that an entry stands for, if the entry is a group's.
+    pub fn members(&self, entry: &str) -> Option<Arc<BTreeSet<String>>> {
+        self.groups.get(entry).cloned()
     }
 
     /// Whether no entry would fail for lack of these CAs.

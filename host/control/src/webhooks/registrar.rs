@@ -216,6 +216,9 @@ impl Registrar {
         }
         let own_user = self.own_user().await?;
         let peers = self.peers.borrow_and_update().clone().unwrap_or_default();
+        for configuration in &mut self.configurations {
+            configuration.may_group = peers.iter().all(|it| it.knows_groups);
+        }
         let bundle = self.bundle.borrow_and_update().clone();
         let registered = self.registration.registered.borrow();
         let template = Template {
@@ -304,7 +307,12 @@ impl Registrar {
             .clone()
             .map(|(_, entry)| entry)
             .filter(|it| is_managed(it) && self.may_take(it));
-        self.registration.registered.send_modify(|registered| registered.take_in(entries, own));
+        let groups = self.configurations.iter().flat_map(|it| it.stored().members());
+        let groups = groups.map(|(slug, members)| (slug, members.into())).collect();
+        self.registration.registered.send_modify(|registered| {
+            registered.take_in(entries, own);
+            registered.groups = groups;
+        });
     }
 
     fn report(&mut self, result: Result<Option<u64>>) {

@@ -21,7 +21,7 @@ use quarterdeck_sources::objects::Inbox;
 use serde_json::json;
 use tokio::time::sleep;
 
-use self::readiness::Installation;
+pub(crate) use self::readiness::Installation;
 pub(crate) use self::status::Status;
 use self::stored::Stored;
 use crate::kind::{API_VERSION, PLUGIN};
@@ -172,9 +172,8 @@ async fn write(
     }
     let failure = status.failure().filter(|it| it.reason != NotReady::PROGRESSING);
     if let Some(failure) = failure.filter(|it| Some(it) != stored.status.failure().as_ref()) {
-        let uid = stored.object.uid.as_str().into();
         events.record(Event {
-            about: Subject { api_version: API_VERSION, kind: PLUGIN.0, key, uid },
+            about: Subject::new(API_VERSION, PLUGIN.0, key, &stored.object.uid),
             is_warning: true,
             action: "LoadPlugins",
             reason: "PluginNotReady",

@@ -68,7 +68,7 @@ impl Installation<'_> {
         all.min_by_key(|it| it.reason == NotReady::PROGRESSING)
     }
 
-    fn why_not_asked(&self, plugin: &Plugin) -> Option<NotReady> {
+    pub fn why_not_asked(&self, plugin: &Plugin) -> Option<NotReady> {
         if self.set.is_off(plugin.name()) {
             let message = "the annotation quarterdeck.dev/disabled switches it off";
             return Some(NotReady::new("SwitchedOff", message));
@@ -83,7 +83,7 @@ impl Installation<'_> {
         facts::grant_error(plugin, self.snapshot).map(|error| NotReady::new(reason, error))
     }
 
-    fn why_not_registered(&self, plugin: &Plugin) -> Option<NotReady> {
+    pub fn why_not_registered(&self, plugin: &Plugin) -> Option<NotReady> {
         let lacks_entry = has_rules(plugin) && !self.registered.has(plugin.name());
         let absence = lacks_entry.then_some("no webhook configuration has an entry for it");
         let phase = plugin.subscription().map_or(Phase::Validate, |it| it.phase);

@@ -28,8 +28,15 @@ pub(crate) struct Reads {
 pub struct RecordedFacts(State);
 
 enum State {
-    Recording { live: Arc<dyn Facts>, reads: Mutex<Reads> },
-    Playing { facts: Map<String, Value>, missing: Mutex<BTreeSet<String>> },
+    Recording {
+        live: Arc<dyn Facts>,
+        reads: Mutex<Reads>,
+    },
+    Playing {
+        facts: Map<String, Value>,
+        cluster: Option<Arc<dyn Facts>>,
+        missing: Mutex<BTreeSet<String>>,
+    },
 }
 
 impl RecordedFacts {
@@ -40,7 +47,12 @@ impl RecordedFacts {
 
     /// Answers from the `facts` of a record.
     pub fn playing(facts: Map<String, Value>) -> Arc<Self> {
-        Arc::new(Self(State::Playing { facts, missing: Mutex::default() }))
+        Self::playing_or(facts, None)
+    }
+
+    /// The same, with a cluster for the objects that the recorded plugin did not read.
+    pub fn playing_or(facts: Map<String, Value>, cluster: Option<Arc<dyn Facts>>) -> Arc<Self> {
+        Arc::new(Self(State::Playing { facts, cluster, missing: Mutex::default() }))
     }
 
     pub(crate) fn take_reads(&self) -> Reads {
@@ -79,8 +91,10 @@ impl RecordedFacts {
                 }
                 Some(fact)
             }
-            State::Playing { facts, missing } => {
+            State::Playing { facts, cluster, missing } => {
                 let fact = facts.get(&key).and_then(|it| T::read(it.clone()).ok());
+                let is_of_objects = ["get-object", "list-objects"].contains(&function);
+                let fact = fact.or_else(|| ask(cluster.as_deref().filter(|_| is_of_objects)?));
                 if fact.is_none() {
                     missing.lock().insert(key);
                 }

@@ -1,6 +1,7 @@
 //! The functions of `quarterdeck:policy` that guests import.
 
-use quarterdeck_formats::text::one_line;
+use std::time::Duration;
+
 use wasmtime::component::{HasSelf, Linker};
 use wasmtime::{Result, ensure, format_err};
 
@@ -11,7 +12,7 @@ use crate::wit::generated::quarterdeck::policy::{
     candidates, capacity, cluster, host, types, workload,
 };
 use crate::wit::{Kind, Label, Pod};
-use crate::{Candidates, Failure, Grant};
+use crate::{Candidates, Reservation};
 
 pub(super) fn define(linker: &mut Linker<Guest>) -> Result<()> {
     Everything::add_to_linker::<_, HasSelf<_>>(linker, |guest| guest)
@@ -35,18 +36,6 @@ impl host::Host for Guest {
 }
 
 impl Guest {
-    fn grant(&self, kind: &Kind, namespace: Option<&str>) -> Result<&Grant, String> {
-        self.configuration.grants.iter().find(|grant| grant.covers(kind, namespace)).ok_or_else(
-            || {
-                let short = |name| one_line(name, names::QUALIFIED_NAME);
-                let scope = namespace
-                    .map_or("the whole cluster".into(), |it| format!("namespace {}", short(it)));
-                let (api_version, kind) = (short(&kind.api_version), short(&kind.kind));
-                format!("its .yaml grants no reading of {api_version} {kind} in {scope}")
-            },
-        )
-    }
-
     fn candidates(&self) -> Result<&dyn Candidates> {
         let candidates = self.context.facts.candidates();
         candidates.ok_or_else(|| format_err!("there are no candidates outside a scheduling call"))
@@ -104,11 +93,16 @@ impl cluster::Host for Guest {
             return Ok(grant.map(|_| Vec::new()));
         }
         let objects = grant.and_then(|grant| self.context.facts.objects(grant, namespace));
-        // Checked before copying, or the host would hold what the guest never could.
-        if objects.iter().flatten().map(|json| json.len()).sum::<usize>() > self.limits.memory {
-            return Err(Failure::Memory(self.limits.memory).into());
-        }
+        self.could_hold(objects.as_deref().unwrap_or_default())?;
         Ok(objects.map(|objects| objects.iter().map(|json| json.to_string()).collect()))
+    }
+
+    fn reserve(&mut self, key: String, expiry: u64) -> Result<()> {
+        ensure!(key.len() <= 1024, "a key has at most 1 KiB");
+        ensure!((1000..=3_600_000).contains(&expiry), "a key's expiry is from 1 s to 1 h");
+        ensure!(self.abi.reservations.len() < 64, "one call reserves at most 64 keys");
+        self.abi.reservations.push(Reservation { key, expiry: Duration::from_millis(expiry) });
+        Ok(())
     }
 }
 

@@ -15,10 +15,10 @@ use wasmtime::component::{Component, Instance, InstancePre, Linker};
 
 use self::exports::Exports;
 pub(crate) use self::exports::interfaces_named_in;
-use self::guest::Guest;
+use self::guest::{Guest, State};
 use crate::wit::plugin::Description;
 use crate::wit::{self, admission, pool_sizing, scale_down, scheduling, topology};
-use crate::{Call, Evaluator, Failure, Interface, Sandbox, quote};
+use crate::{Call, Decision, Evaluator, Failure, Interface, Sandbox, quote};
 
 /// A linked component, which answers each call in a fresh instance.
 pub(crate) struct ComponentEvaluator {
@@ -28,17 +28,10 @@ pub(crate) struct ComponentEvaluator {
 
 impl ComponentEvaluator {
     pub fn compile(sandbox: &Sandbox, digest: &str, wasm: &[u8]) -> Result<Self> {
-        let cache = sandbox.cache.as_ref();
-        let component = match cache.and_then(|cache| cache.load(&sandbox.engine, digest)) {
-            Some(component) => component,
-            None => {
-                let component = Component::from_binary(&sandbox.engine, &as_component(wasm)?)
-                    .map_err(anyhow::Error::from)
-                    .context("compiling")?;
-                cache.inspect(|cache| cache.store(digest, &component));
-                component
-            }
-        };
+        let component = sandbox.compiled(&sandbox.engine, digest, |engine| {
+            let component = Component::from_binary(engine, &as_component(wasm)?);
+            component.map_err(anyhow::Error::from).context("compiling")
+        })?;
         let linked = link(&component).map_err(anyhow::Error::from).context("linking")?;
         Ok(Self { exports: Exports::find(&linked)?, linked })
     }
@@ -48,12 +41,11 @@ impl ComponentEvaluator {
         call: &mut Call,
         function: impl FnOnce(&mut Store<Guest>, &Instance) -> wasmtime::Result<T>,
     ) -> Result<T, Failure> {
-        let mut store = Guest::new(call).into_store(self.linked.engine());
+        let mut store = Guest::new(call, State::default()).into_store(self.linked.engine());
         let result = self.linked.instantiate(&mut store).and_then(|at| function(&mut store, &at));
-        let guest = store.into_data();
-        let result = result.map_err(|error| guest.explain(&error));
-        (call.output, call.memory_used) = (guest.output, guest.memory_used);
-        result
+        let mut guest = store.into_data();
+        call.reservations = std::mem::take(&mut guest.abi.reservations);
+        guest.finish(call, result)
     }
 }
 
@@ -85,16 +77,18 @@ impl Evaluator for ComponentEvaluator {
         self.run(call, |store, at| export.load(&mut *store, at)?.call_subscribe(store))
     }
 
-    fn review(
-        &self,
-        call: &mut Call,
-        request: &AdmissionRequest,
-    ) -> Result<admission::Decision, Failure> {
+    fn review(&self, call: &mut Call, request: &AdmissionRequest) -> Result<Decision, Failure> {
         let request = admission::Request::from(request);
         let export = exported(&self.exports.admission)?;
-        decided(
-            self.run(call, |store, at| export.load(&mut *store, at)?.call_review(store, &request))?,
-        )
+        let answer =
+            self.run(call, |store, at| export.load(&mut *store, at)?.call_review(store, &request))?;
+        let admission::Decision { verdict, warnings } = decided(answer)?;
+        let (denials, patch) = match verdict {
+            admission::Verdict::Allow => (Vec::new(), None),
+            admission::Verdict::Patch(patch) => (Vec::new(), Some(patch)),
+            admission::Verdict::Deny(reason) => (vec![reason], None),
+        };
+        Ok(Decision { denials, patch, warnings })
     }
 
     fn place(

@@ -11,7 +11,7 @@ use crate::wit::{Kind, Label};
 const DNS_LABEL: usize = 63;
 const DNS_SUBDOMAIN: usize = 253;
 /// A prefix, a slash and a name.
-pub(super) const QUALIFIED_NAME: usize = DNS_SUBDOMAIN + 1 + DNS_LABEL;
+const QUALIFIED_NAME: usize = DNS_SUBDOMAIN + 1 + DNS_LABEL;
 /// etcd's default limit on a request.
 const WHOLE_OBJECT: usize = 1536 << 10;
 

@@ -3,11 +3,9 @@
 //! `wasmtime-wasi` sleeps in real time whatever clock it is given, and no timeout can interrupt
 //! that. Here nothing blocks, and files and sockets do not exist rather than being switched off.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use rand::{RngCore, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use rand::RngCore;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{
     Component, ComponentNamedList, ComponentType, Lift, Linker, LinkerInstance, Lower, Resource,
@@ -15,35 +13,15 @@ use wasmtime::component::{
 };
 use wasmtime::{Result, bail, ensure};
 
-use super::guest::Guest;
-use crate::Failure;
+use super::guest::{Guest, State, Target};
+use crate::guest::{CLOCK_STEP_NANOS, MAX_RANDOM_BYTES};
 
-/// Each reading moves the clock on, so that a guest that waits for it in a loop gets there.
-const CLOCK_STEP_NANOS: u32 = 1000;
 /// Handles cost host memory, which the guest's memory limit does not see.
 const MAX_HANDLES: usize = 1000;
-const MAX_RANDOM_BYTES: u64 = 1 << 20;
 
 /// Every WASI resource has this one host type, so that they link whichever interfaces and
 /// versions a guest mixes.
 type Handle = Resource<()>;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Target {
-    Timer { ready_at: Duration },
-    Stdin,
-    Stdout,
-    Stderr,
-}
-
-#[derive(Default)]
-pub(super) struct Wasi {
-    elapsed: Duration,
-    slept: Duration,
-    random: Option<Box<ChaCha8Rng>>,
-    handles: HashMap<u32, Target>,
-    next_handle: u32,
-}
 
 #[derive(ComponentType, Lower)]
 #[component(record)]
@@ -82,7 +60,7 @@ pub(super) fn define(linker: &mut Linker<Guest>, component: &Component) -> Resul
                 }
                 ComponentItem::Resource(_) => {
                     linker.resource(name, ResourceType::host::<()>(), |mut store, handle| {
-                        store.data_mut().wasi.handles.remove(&handle);
+                        store.data_mut().abi.handles.remove(&handle);
                         Ok(())
                     })?;
                 }
@@ -108,26 +86,26 @@ impl Function<'_, '_> {
             ("cli/exit", "exit") => {
                 self.does(|_, _: (Result<(), ()>,)| -> Result<()> { bail!("it exited") })
             }
-            ("cli/stdin", _) => self.returns(|guest, ()| guest.wasi.open(Target::Stdin)),
-            ("cli/stdout", _) => self.returns(|guest, ()| guest.wasi.open(Target::Stdout)),
-            ("cli/stderr", _) => self.returns(|guest, ()| guest.wasi.open(Target::Stderr)),
+            ("cli/stdin", _) => self.returns(|guest, ()| guest.abi.open(Target::Stdin)),
+            ("cli/stdout", _) => self.returns(|guest, ()| guest.abi.open(Target::Stdout)),
+            ("cli/stderr", _) => self.returns(|guest, ()| guest.abi.open(Target::Stderr)),
             ("cli/terminal-stdin" | "cli/terminal-stdout" | "cli/terminal-stderr", _) => {
                 self.gives(|| None::<Handle>)
             }
             ("filesystem/preopens", _) => self.gives(Vec::<(Handle, String)>::new),
 
             ("clocks/monotonic-clock", "now") => {
-                self.returns(|guest, ()| Ok(guest.wasi.read_clock().as_nanos() as u64))
+                self.returns(|guest, ()| Ok(guest.read_clock().as_nanos() as u64))
             }
             ("clocks/monotonic-clock", "resolution") => self.gives(|| u64::from(CLOCK_STEP_NANOS)),
             ("clocks/monotonic-clock", "subscribe-instant") => {
-                self.returns(|guest, (at,)| guest.wasi.timer(Duration::from_nanos(at)))
+                self.returns(|guest, (at,)| guest.abi.timer(Duration::from_nanos(at)))
             }
             ("clocks/monotonic-clock", "subscribe-duration") => self.returns(|guest, (after,)| {
-                guest.wasi.timer(guest.wasi.elapsed + Duration::from_nanos(after))
+                guest.abi.timer(guest.elapsed + Duration::from_nanos(after))
             }),
             ("clocks/wall-clock", "now") => self.returns(|guest, ()| {
-                let now = Duration::from_millis(guest.context.now) + guest.wasi.read_clock();
+                let now = guest.read_wall_clock();
                 Ok(Datetime { seconds: now.as_secs(), nanoseconds: now.subsec_nanos() })
             }),
             ("clocks/wall-clock", "resolution") => {
@@ -135,7 +113,7 @@ impl Function<'_, '_> {
             }
 
             ("io/poll", "ready") => {
-                self.returns(|guest, (it,)| Ok(guest.wasi.ready_at(&it) <= guest.wasi.read_clock()))
+                self.returns(|guest, (it,)| Ok(guest.abi.ready_at(&it) <= guest.read_clock()))
             }
             ("io/poll", "block") => self.does(|guest, (it,)| guest.poll(&[it]).map(drop)),
             ("io/poll", "poll") => self.returns(|guest, (any,): (Vec<Handle>,)| guest.poll(&any)),
@@ -146,7 +124,7 @@ impl Function<'_, '_> {
             ("io/streams", "check-write") => self.returns(|_, _: (Handle,)| Ok(Io::Ok(1u64 << 16))),
             ("io/streams", "write" | "blocking-write-and-flush") => {
                 self.returns(|guest, (stream, bytes): (Handle, Vec<u8>)| {
-                    let target = guest.wasi.handles.get(&stream.rep());
+                    let target = guest.abi.handles.get(&stream.rep());
                     guest.output.stream(target == Some(&Target::Stderr), &bytes);
                     Ok(Io::Ok(()))
                 })
@@ -155,7 +133,7 @@ impl Function<'_, '_> {
                 self.returns(|_, _: (Handle,)| Ok(Io::Ok(())))
             }
             ("io/streams", "subscribe") => {
-                self.returns(|guest, _: (Handle,)| guest.wasi.timer(Duration::ZERO))
+                self.returns(|guest, _: (Handle,)| guest.abi.timer(Duration::ZERO))
             }
 
             (_, "get-random-bytes" | "get-insecure-random-bytes") => {
@@ -204,12 +182,7 @@ impl Function<'_, '_> {
     }
 }
 
-impl Wasi {
-    fn read_clock(&mut self) -> Duration {
-        self.elapsed += Duration::new(0, CLOCK_STEP_NANOS);
-        self.elapsed
-    }
-
+impl State {
     fn open(&mut self, target: Target) -> Result<Handle> {
         ensure!(self.handles.len() < MAX_HANDLES, "it holds over {MAX_HANDLES} WASI handles");
         self.next_handle = self.next_handle.wrapping_add(1);
@@ -232,19 +205,9 @@ impl Wasi {
 impl Guest {
     /// Moves the clock to the earliest of the pollables, and lists those that are then ready.
     fn poll(&mut self, pollables: &[Handle]) -> Result<Vec<u32>> {
-        let wasi = &mut self.wasi;
-        let times: Vec<_> = pollables.iter().map(|pollable| wasi.ready_at(pollable)).collect();
+        let times: Vec<_> = pollables.iter().map(|pollable| self.abi.ready_at(pollable)).collect();
         let Some(earliest) = times.iter().min() else { bail!("it polled an empty list") };
-        let wait = earliest.saturating_sub(wasi.elapsed);
-        wasi.elapsed += wait;
-        wasi.slept += wait;
-        if wasi.slept > self.limits.timeout {
-            return Err(Failure::Timeout(self.limits.timeout).into());
-        }
-        Ok((0..).zip(times).filter(|(_, at)| *at <= wasi.elapsed).map(|(index, _)| index).collect())
-    }
-
-    fn random(&mut self) -> &mut ChaCha8Rng {
-        self.wasi.random.get_or_insert_with(|| ChaCha8Rng::seed_from_u64(self.context.now).into())
+        self.sleep(earliest.saturating_sub(self.elapsed))?;
+        Ok((0..).zip(times).filter(|(_, at)| *at <= self.elapsed).map(|(index, _)| index).collect())
     }
 }

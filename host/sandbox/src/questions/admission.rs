@@ -6,14 +6,16 @@ use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::admission::{
     AdmissionRequest, GroupVersionKind, GroupVersionResource, Operation, UserInfo,
 };
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::{Answer, Question, Subject, accepted, patch};
 use crate::wit::{self, admission};
-use crate::{Call, Evaluator, Facts, Failure, Interface, Json, quote};
+use crate::{Call, Decision, Evaluator, Facts, Failure, Interface, Json, Reservation, quote};
 
 /// The API server passes on 4,096 characters of warnings in all.
 const MAX_WARNINGS: usize = 32;
+const MAX_VIOLATIONS: usize = 100;
 
 /// A checked answer from an admission plugin.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,6 +24,8 @@ pub struct Review {
     pub verdict: Verdict,
     /// For the client.
     pub warnings: Vec<String>,
+    /// What must be reserved before the request is allowed, in the order of the keys.
+    pub reservations: Vec<Reservation>,
 }
 
 /// What an admission plugin wants done.
@@ -36,7 +40,7 @@ pub enum Verdict {
         /// The object once they are made.
         patched: String,
     },
-    /// Refuse the request for this reason.
+    /// Refuse the request for this reason, which has one line for each violation.
     Deny(String),
 }
 
@@ -47,11 +51,13 @@ impl Question for Arc<AdmissionRequest> {
 
     fn ask(&self, evaluator: &dyn Evaluator, call: &mut Call) -> Result<Self::Answer, Failure> {
         let decision = evaluator.review(call, self)?;
-        accepted(check(call.configuration.may_patch, self, decision))
+        accepted(check(call, self, decision))
     }
 
     fn subjects(&self, _: Option<&Review>) -> Vec<Subject> {
-        vec![Subject::of_request(self)]
+        let of_workload =
+            |(kind, name): &(String, String)| Subject::new(kind, self.namespace.as_deref(), name);
+        vec![self.workload.as_deref().map_or_else(|| Subject::of_request(self), of_workload)]
     }
 
     fn reason(&self, review: &Review, _: &dyn Facts) -> String {
@@ -90,6 +96,10 @@ impl Answer for Review {
 
     fn details(&self) -> Value {
         match &self.verdict {
+            Verdict::Allow if !self.reservations.is_empty() => {
+                let keys = Vec::from_iter(self.reservations.iter().map(|it| &it.key));
+                json!({"warnings": self.warnings, "keys": keys})
+            }
             Verdict::Allow => json!({"warnings": self.warnings}),
             Verdict::Patch { patch, .. } => json!({"patch": patch, "warnings": self.warnings}),
             Verdict::Deny(reason) => json!({"reason": reason, "warnings": self.warnings}),
@@ -97,18 +107,25 @@ impl Answer for Review {
     }
 }
 
-fn check(
-    may_patch: bool,
-    request: &AdmissionRequest,
-    decision: admission::Decision,
-) -> Result<Review> {
-    let verdict = match decision.verdict {
-        admission::Verdict::Allow => Verdict::Allow,
-        admission::Verdict::Deny(reason) => Verdict::Deny(quote(&reason)),
-        admission::Verdict::Patch(patch) => patched(may_patch, request, &patch)?,
+fn check(call: &mut Call, request: &AdmissionRequest, decision: Decision) -> Result<Review> {
+    let (configuration, Decision { denials, patch, warnings }) = (&call.configuration, decision);
+    let verdict = match (patch, &configuration.message) {
+        (_, Some(message)) if !denials.is_empty() => Verdict::Deny(quote(message)),
+        _ if !denials.is_empty() => {
+            let more = denials.get(MAX_VIOLATIONS..).filter(|it| !it.is_empty());
+            let more = more.map(|it| format!("and {} more", it.len()));
+            let lines = denials.iter().take(MAX_VIOLATIONS).map(|it| quote(it)).chain(more);
+            Verdict::Deny(Vec::from_iter(lines).join("\n"))
+        }
+        (Some(patch), _) => patched(configuration.may_patch, request, &patch)?,
+        (None, _) => Verdict::Allow,
     };
-    let warnings = decision.warnings.iter().take(MAX_WARNINGS).map(|it| quote(it)).collect();
-    Ok(Review { verdict, warnings })
+    let mut reservations = std::mem::take(&mut call.reservations);
+    ensure!(reservations.is_empty() || !configuration.may_patch, "a mutator may not reserve keys");
+    reservations.sort();
+    reservations.dedup_by(|a, b| a.key == b.key);
+    let warnings = warnings.iter().take(MAX_WARNINGS).map(|it| quote(it)).collect();
+    Ok(Review { verdict, warnings, reservations })
 }
 
 /// The API server refuses a request whose patch is wrong even under `failurePolicy: Ignore`, so
@@ -127,14 +144,40 @@ fn patched(may_patch: bool, request: &AdmissionRequest, patch: &str) -> Result<V
     Ok(Verdict::Patch { patch, patched })
 }
 
-/// The stored form holds the fields that the WIT's `request` has.
+/// The fields that the WIT's `request` lacks, and that Rego and Kubewarden policies see.
+fn other_fields(request: &mut AdmissionRequest) -> [(&'static str, &mut Option<Box<RawValue>>); 6] {
+    [
+        ("options", &mut request.options),
+        ("requestKind", &mut request.request_kind),
+        ("requestResource", &mut request.request_resource),
+        ("requestSubResource", &mut request.request_sub_resource),
+        ("userExtra", &mut request.user_info.extra),
+        ("userUid", &mut request.user_info.uid),
+    ]
+}
+
+/// The stored form holds the fields that the WIT's `request` has, and the others that say more.
 impl Json for AdmissionRequest {
     fn write(&self) -> Value {
-        admission::Request::from(self).write()
+        let mut written = admission::Request::from(self).write();
+        let usual = [json!(self.kind), json!(self.resource), Value::Null];
+        for (key, field) in other_fields(&mut self.clone()) {
+            let value = serde_json::to_value(field).unwrap_or_default();
+            if !usual.contains(&value) {
+                written[key] = value;
+            }
+        }
+        written
     }
 
-    fn read(value: Value) -> Result<Self> {
-        admission::Request::read(value).map(Self::from)
+    fn read(mut value: Value) -> Result<Self> {
+        let others =
+            other_fields(&mut Self::default()).map(|(key, _)| value.as_object_mut()?.remove(key));
+        let mut request = Self::from(admission::Request::read(value)?);
+        for ((_, field), value) in other_fields(&mut request).into_iter().zip(others) {
+            *field = value.map(|it| to_raw_value(&it)).transpose()?;
+        }
+        Ok(request)
     }
 
     fn weight(&self) -> usize {

@@ -120,8 +120,7 @@ impl Conditions {
 
 /// With the reasons that kube-scheduler gives, so that queries for its Events find these too.
 pub(super) fn note(pod: &Pod, reason: &'static str, text: String) -> Event {
-    let about =
-        Subject { api_version: "v1", kind: "Pod", key: pod.key.clone(), uid: pod.uid.clone() };
+    let about = Subject::new("v1", "Pod", pod.key.clone(), &pod.uid);
     let is_warning = reason != "Scheduled";
     let action = if is_warning { "Scheduling" } else { "Binding" };
     Event { about, is_warning, action, reason, text }

@@ -1,16 +1,18 @@
 //! Turns the files of a directory into specs, and has them loaded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use anyhow::{Context, Result, anyhow};
+use quarterdeck_gatekeeper::{self as gatekeeper, Gatekeeper};
 use quarterdeck_policy::{
     InvalidConfig, Mode, ModuleSpec, PluginConfig, PluginSet, PluginSpec, Reconciler,
 };
 use quarterdeck_sandbox::Sandbox;
 
 use super::listing::{self, Content, Entry, Files, Listing};
+use crate::constraints::Constraints;
 use crate::fetch::Fetch;
 use crate::objects::{Inbox, Limits, Objects};
 use crate::pulls::{Pulls, Wake};
@@ -21,6 +23,7 @@ pub struct Loader {
     unconfigured: Mode,
     pulls: Pulls,
     objects: Objects,
+    constraints: Constraints,
     reconciler: Reconciler,
     seen: BTreeMap<String, Seen>,
 }
@@ -43,13 +46,27 @@ pub(super) struct Reading {
 impl Loader {
     /// A loader that runs plugins with no `.yaml` in the `unconfigured` mode.
     pub fn new(sandbox: Arc<Sandbox>, unconfigured: Mode) -> Self {
+        let constraints = Constraints::new(Gatekeeper::new(sandbox.clone(), Default::default()));
         let (reconciler, pulls) = (Reconciler::new(sandbox.clone()), Pulls::new(sandbox));
-        Self { unconfigured, pulls, objects: Objects::default(), reconciler, seen: BTreeMap::new() }
+        Self {
+            unconfigured,
+            pulls,
+            objects: Objects::default(),
+            constraints,
+            reconciler,
+            seen: BTreeMap::new(),
+        }
     }
 
     /// The same, able to load a `.yaml` that has a `source`.
     pub fn fetching(mut self, fetcher: impl Fetch + 'static) -> Self {
         self.pulls.fetcher = Some(Arc::new(fetcher));
+        self
+    }
+
+    /// The same, with these keys for every Constraint.
+    pub fn with_gatekeeper(mut self, config: gatekeeper::Config) -> Self {
+        self.constraints.gatekeeper.config = config;
         self
     }
 
@@ -100,7 +117,7 @@ impl Loader {
             .filter(|(name, files)| {
                 self.seen.get(*name).is_none_or(|seen| seen.is_unread || seen.files != **files)
             })
-            .map(|(name, files)| (name.clone(), files.read()))
+            .map(|(name, files)| (name.clone(), files.read(|it| self.constraints.has_file(it))))
             .collect();
         Reading { listing, changed }
     }
@@ -114,10 +131,20 @@ impl Loader {
 
     pub(super) fn load(&mut self, Reading { listing, mut changed }: Reading) -> PluginSet {
         self.seen.retain(|name, _| listing.contains_key(name));
+        let present = BTreeSet::from_iter(listing.values().flat_map(Files::texts).map(Entry::name));
+        self.constraints.retain_files(|name| present.contains(name));
         let mut specs = Vec::new();
         for (name, files) in listing {
-            let Some(content) = changed.remove(&name) else { continue };
-            let has_unread_yaml = content.yaml.is_err();
+            let Some(mut content) = changed.remove(&name) else { continue };
+            let has_unread_yaml =
+                content.yaml.is_err() || content.manifests.iter().any(|it| it.1.is_err());
+            let is_manifest = |name: &str| content.manifests.iter().any(|it| it.0 == name);
+            self.constraints.retain_files(|name| {
+                is_manifest(name) || !files.texts().any(|it| it.name() == name)
+            });
+            for (name, bytes) in std::mem::take(&mut content.manifests) {
+                self.constraints.set_file(name, bytes);
+            }
             let spec = self.spec(&name, &files, content);
             let lacks_module = |it: &PluginSpec| {
                 matches!(it.module, ModuleSpec::Pulling | ModuleSpec::Unreadable(_))
@@ -138,12 +165,29 @@ impl Loader {
         let is_file = |name: &str| self.seen.get(name).is_some_and(|it| it.is_plugin);
         let objects = self.objects.load(&mut self.reconciler, &mut self.pulls, is_file);
         self.pulls.forget_unwanted();
+        let names = self
+            .seen
+            .keys()
+            .filter(|it| is_file(it))
+            .chain(objects.iter().flat_map(BTreeMap::keys));
+        let others = BTreeSet::from_iter(names.cloned());
+        self.constraints.load(
+            &mut self.reconciler,
+            self.objects.inbox.gatekeepers(),
+            others.clone(),
+        );
         let is_plugin =
-            |name: &str| is_file(name) || objects.iter().any(|it| it.contains_key(name));
+            |name: &str| others.contains(name) || self.constraints.plugins.contains(name);
         let set = self.reconciler.reconcile(changed_files, is_plugin);
-        let strays = self.seen.values().filter(|it| !it.is_plugin);
-        let strays = strays.flat_map(|it| it.files.yaml.iter().map(Entry::name)).collect();
-        PluginSet { strays, objects, ..set }
+        let strays = self
+            .seen
+            .values()
+            .filter(|it| !it.is_plugin)
+            .flat_map(|it| it.files.yaml.iter().map(Entry::name));
+        let strays = strays.filter(|it| !self.constraints.has_file(it)).collect();
+        let (gatekeeper, file_errors) =
+            (self.constraints.in_cluster.clone(), self.constraints.errors());
+        PluginSet { strays, objects, gatekeeper, file_errors, ..set }
     }
 
     /// `None` for a `.yaml` that is no plugin's.
@@ -151,7 +195,7 @@ impl Loader {
         &mut self,
         name: &str,
         files: &Files,
-        Content { wasm, yaml }: Content,
+        Content { wasm, yaml, .. }: Content,
     ) -> Option<PluginSpec> {
         let yaml_name = files.yaml.first().map(Entry::name).unwrap_or_default();
         // A file that cannot be read may have a source too.

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use quarterdeck_formats::manifest::Manifest;
 use quarterdeck_policy::Revision;
 use serde_json::{Map, Value};
 
@@ -31,6 +32,7 @@ pub struct PluginObject {
 #[derive(Default)]
 pub struct Inbox {
     objects: Mutex<Option<Arc<BTreeMap<String, PluginObject>>>>,
+    gatekeeper: Mutex<Option<Arc<Vec<Manifest>>>>,
     wake: Mutex<Option<Wake>>,
 }
 
@@ -41,6 +43,18 @@ impl Inbox {
         if std::mem::replace(&mut *self.objects.lock(), objects.clone()) != objects {
             self.wake.lock().iter().for_each(|wake| wake());
         }
+    }
+
+    /// Replaces all of Gatekeeper's objects.
+    pub fn replace_gatekeepers(&self, objects: Vec<Manifest>) {
+        let objects = Some(Arc::new(objects));
+        if std::mem::replace(&mut *self.gatekeeper.lock(), objects.clone()) != objects {
+            self.wake.lock().iter().for_each(|wake| wake());
+        }
+    }
+
+    pub(crate) fn gatekeepers(&self) -> Option<Arc<Vec<Manifest>>> {
+        self.gatekeeper.lock().clone()
     }
 
     pub(crate) fn on_change(&self, wake: Wake) {

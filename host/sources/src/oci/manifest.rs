@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 pub const MEDIA_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 pub const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 pub const LAYER_TYPE: &str = "application/wasm";
+pub const KUBEWARDEN_LAYER_TYPE: &str = "application/vnd.wasm.content.layer.v1+wasm";
 
 /// What the distribution specification says that clients should accept.
 pub const MAX_SIZE: u64 = 4 << 20;

@@ -16,6 +16,7 @@ use quarterdeck_formats::file::{self, MIB};
 use serde::Deserialize;
 
 pub(crate) use self::pull::pull;
+pub use self::pull::resolve;
 pub use self::push::{Push, push};
 use self::signatures::Signers;
 

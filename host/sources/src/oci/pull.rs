@@ -7,7 +7,7 @@ use quarterdeck_policy::Artifact;
 use quarterdeck_sandbox::Module;
 
 use super::client::Repository;
-use super::manifest::{self, LAYER_TYPE, Manifest, digest_of};
+use super::manifest::{self, KUBEWARDEN_LAYER_TYPE, LAYER_TYPE, Manifest, digest_of};
 use super::{Config, block_on, signatures};
 
 const READ_TIMEOUT: Duration = Duration::from_secs(10);
@@ -17,6 +17,22 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 pub fn pull(config: &Config, source: &Artifact) -> Result<(Vec<u8>, String)> {
     let download = async { tokio::time::timeout(TIMEOUT, download(config, source)).await };
     block_on(async { download.await.context("the registry is too slow")? })
+}
+
+/// The digest that a tag stands for now, on the registry's word. It blocks.
+pub fn resolve(
+    config: &Config,
+    Artifact { registry, repository, reference }: &Artifact,
+) -> Result<String> {
+    block_on(async {
+        let mut repository =
+            Repository::open(config, (registry, repository), "pull", READ_TIMEOUT)?;
+        let path = format!("manifests/{reference}");
+        let get = repository.get(&path, manifest::MEDIA_TYPE, manifest::MAX_SIZE);
+        Ok(digest_of(
+            &tokio::time::timeout(TIMEOUT, get).await.context("the registry is too slow")??,
+        ))
+    })
 }
 
 /// Nothing is taken on the registry's word: the source or a signature pins the manifest, and that
@@ -38,7 +54,10 @@ async fn download(config: &Config, source: &Artifact) -> Result<(Vec<u8>, String
     let [layer] = &manifest.layers[..] else {
         bail!("it has {} layers, and a plugin has one", manifest.layers.len())
     };
-    ensure!(layer.media_type == LAYER_TYPE, "its layer is not {LAYER_TYPE}");
+    ensure!(
+        [LAYER_TYPE, KUBEWARDEN_LAYER_TYPE].contains(&&*layer.media_type),
+        "its layer is not {LAYER_TYPE}"
+    );
     ensure!(layer.size <= Module::MAX_SIZE, "it is larger than 128 MiB");
     Ok((repository.blob(layer).await.context("downloading its layer")?.into(), digest))
 }

@@ -15,3 +15,8 @@ def get(kind: Kind, namespace: str | None, name: str) -> dict[str, Any] | None:
 
 def list_all(kind: Kind, namespace: str | None = None) -> list[dict[str, Any]]:
     return [json.loads(text) for text in host.list_objects(kind, namespace)]
+
+
+def reserve(key: str, expiry_seconds: int) -> None:
+    """Asks that no other object be admitted under this key for so long. Only a validator may call it."""
+    host.reserve(key, expiry_seconds * 1000)

@@ -20,6 +20,12 @@ thread_local! {
     static NOW: Cell<Instant> = const { Cell::new(0) };
     static OBJECTS: RefCell<BTreeMap<ObjectKey, String>> = const { RefCell::new(BTreeMap::new()) };
     static WORKLOAD: RefCell<(Vec<Replica>, Vec<Spread>)> = RefCell::default();
+    static KEYS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The keys that were [reserved](crate::cluster::reserve) since this was last called.
+pub fn take_reserved_keys() -> Vec<String> {
+    KEYS.take()
 }
 
 /// Sets what [`host::now`](crate::host::now) returns. It starts at 0.
@@ -50,6 +56,10 @@ pub(crate) mod imports {
 
     pub fn log(level: Level, message: &str) {
         eprintln!("{level:?}: {message}");
+    }
+
+    pub fn reserve(key: &str, _: crate::Duration) {
+        super::KEYS.with_borrow_mut(|keys| keys.push(key.into()));
     }
 
     pub fn replicas() -> Vec<Replica> {

@@ -1,0 +1,107 @@
+//! A ConstraintTemplate.
+
+use anyhow::{Context, Result, bail, ensure};
+use quarterdeck_formats::is_name;
+use quarterdeck_formats::manifest::Manifest;
+use quarterdeck_policy::RuleOperation;
+use quarterdeck_sandbox::{Grant, quote};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{inventory, kind};
+
+const TARGET: &str = "admission.k8s.gatekeeper.sh";
+
+/// A kind of Constraint, with its Rego.
+pub struct Template {
+    /// The kind of its Constraints.
+    pub kind: String,
+    /// The OpenAPI schema of their parameters, or null.
+    pub schema: Value,
+    pub(crate) source: Source,
+    pub(crate) operations: Vec<RuleOperation>,
+    /// The kinds that it says it needs in `data.inventory`.
+    pub(crate) requires: Vec<Grant>,
+    pub(crate) description: String,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(crate) struct Source {
+    pub rego: String,
+    pub libs: Vec<String>,
+    pub version: String,
+}
+
+#[derive(Deserialize)]
+struct Spec {
+    targets: Vec<Target>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Target {
+    target: String,
+    rego: String,
+    libs: Vec<String>,
+    code: Vec<Code>,
+    operations: Vec<RuleOperation>,
+}
+
+#[derive(Deserialize)]
+struct Code {
+    engine: String,
+    source: Source,
+}
+
+impl Template {
+    /// The kind that a template defines, even if the rest of the template is wrong.
+    pub fn kind_of(manifest: &Manifest) -> Option<&str> {
+        manifest.object["spec"]["crd"]["spec"]["names"]["kind"].as_str()
+    }
+
+    /// Reads a template, without compiling it.
+    pub fn read(manifest: &Manifest) -> Result<Self> {
+        let kind = Self::kind_of(manifest)
+            .filter(|it| is_name(it))
+            .context("it needs a name in spec.crd.spec.names.kind")?;
+        let Ok([target]) = <[Target; 1]>::try_from(kind::spec::<Spec>(manifest)?.targets) else {
+            bail!("spec.targets must have one target")
+        };
+        let Target { target, rego, libs, code, mut operations } = target;
+        ensure!(target == TARGET, "its target must be {TARGET}");
+        let engines = Vec::from_iter(code.iter().map(|it| quote(&it.engine))).join(" or ");
+        let source = match code.into_iter().find(|it| it.engine == "Rego") {
+            _ if !rego.is_empty() => Source { rego, libs, version: String::new() },
+            Some(code) => code.source,
+            None if engines.is_empty() => bail!("it has no Rego"),
+            None => bail!("it needs the engine {engines}, and Quarterdeck runs only Rego"),
+        };
+        ensure!(
+            ["", "v0", "v1"].contains(&&*source.version),
+            "the `version` of its Rego must be v0 or v1"
+        );
+        if operations.is_empty() || operations.contains(&RuleOperation::Any) {
+            // All that Gatekeeper's own webhook is registered for.
+            operations = vec![RuleOperation::Create, RuleOperation::Update];
+        }
+        let annotation = |key| manifest.object["metadata"]["annotations"][key].as_str();
+        let requires = annotation(inventory::ANNOTATION).map(inventory::required).transpose();
+        Ok(Self {
+            kind: kind.into(),
+            schema: manifest.object["spec"]["crd"]["spec"]["validation"]["openAPIV3Schema"].clone(),
+            source,
+            operations,
+            requires: requires
+                .with_context(|| format!("reading the annotation {}", inventory::ANNOTATION))?
+                .unwrap_or_default(),
+            description: annotation("metadata.gatekeeper.sh/title").unwrap_or(kind).into(),
+        })
+    }
+}
+
+impl Source {
+    pub fn mentions(&self, word: &str) -> bool {
+        self.libs.iter().chain([&self.rego]).any(|it| it.contains(word))
+    }
+}

@@ -1,0 +1,123 @@
+//! Creating a pod through the API server, under one plugin and under fifty.
+
+use std::fs;
+
+use anyhow::{Result, ensure};
+use quarterdeck_testbed::figures::{Report, median, percentile};
+use quarterdeck_testbed::objects::{self, merged};
+use quarterdeck_testbed::{ControlPlane, Daemon, stock_plugin, try_eventually};
+use serde_json::{Value, json};
+
+use super::{Options, constraints};
+use crate::admission::pod_creation::create_pods;
+use crate::tiny;
+
+/// Each with its key and its description. Every plugin of every set is asked about the pod.
+const SETS: [(&str, &str); 4] = [
+    ("1", "one validator"),
+    ("50", "45 validators and 5 mutators"),
+    ("50_rego", "the same, with 30 Constraints among the validators"),
+    ("50_mixed", "the same 50, with 3 selectors and both failure policies"),
+];
+
+pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
+    let cluster = ControlPlane::start().await?;
+    let daemon = Daemon::on(&cluster).create_webhooks().start().await?;
+    let (mut rounds, mut calls) = (SETS.map(|_| Vec::new()), [0; SETS.len()]);
+    for round in 1..=options.rounds {
+        for (at, (set, description)) in SETS.into_iter().enumerate() {
+            install(&daemon, &cluster, set, round).await?;
+            let before = cluster.webhook_calls().await?;
+            cluster.admin.dry_run(&objects::typical_pod()).await?;
+            calls[at] = calls[at].max(cluster.webhook_calls().await? - before);
+            let took = percentile(&create_pods(&cluster, options.pods).await?, 50.0);
+            eprintln!("Round {round}, {description}: {took:.2} ms a pod");
+            rounds[at].push(took);
+        }
+    }
+    let times = rounds.map(|it| median(&it, |took| *took));
+    for ((set, description), (time, calls)) in SETS.into_iter().zip(times.into_iter().zip(calls)) {
+        report.add(
+            &format!("create_{set}_ms"),
+            &format!("Creating a pod with {description}: p50, ms"),
+            time,
+        );
+        let targets = [
+            ("webhook_calls", "", "its webhook calls", calls as f64, 2.0),
+            ("create", "_over_1", "that time over the first", time / times[0], 1.5),
+        ];
+        for (key, suffix, what, value, target) in targets.into_iter().filter(|_| set != "1") {
+            let figure = report.add(&format!("{key}_{set}{suffix}"), &format!("  {what}"), value);
+            if set == "50" {
+                figure.at_most(target);
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Returns once the API server goes by this set alone.
+async fn install(daemon: &Daemon, cluster: &ControlPlane, set: &str, round: u32) -> Result<()> {
+    for file in fs::read_dir(daemon.plugins.path())? {
+        fs::remove_file(file?.path())?;
+    }
+    let count = if set == "1" { 1 } else { tiny::or(12, 50) };
+    let in_rego = if set == "50_rego" { tiny::or(2, 30) } else { 0 };
+    daemon
+        .plugins
+        .write("constraints.json", json!(constraints::objects(in_rego / 2, 2)?).to_string())?;
+    for at in 0..count - in_rego {
+        // The first mutator comes after the only validator of the smallest set.
+        let (name, mutates) =
+            (format!("p{set}-{round}-{at}").replace('_', "-"), (1..=5).contains(&at));
+        daemon.plugins.configure(&name, &config(at, mutates, set == "50_mixed").to_string())?;
+        daemon.plugins.install_bytes(
+            &name,
+            fs::read(stock_plugin(if mutates { "pod-defaults" } else { "pod-security" })?)?,
+        )?;
+    }
+    let own = format!("p{set}-{round}-0").replace('_', "-");
+    try_eventually("the plugins are registered", async || {
+        let status = daemon.status().await?;
+        let plugins = status["plugins"].as_array().cloned().unwrap_or_default();
+        ensure!(
+            plugins.len() == count && plugins.iter().all(|it| it["registered"] == true),
+            "{status}"
+        );
+        let refusal = cluster.admin.dry_run(&objects::privileged_pod("probe")).await.err();
+        let labels = cluster.admin.dry_run(&objects::typical_pod()).await?["metadata"]["labels"]
+            .to_string()
+            .matches("added-")
+            .count();
+        Ok(refusal.is_some_and(|it| it.message.contains(&own)) && labels == (count - 1).min(5))
+    })
+    .await
+}
+
+fn config(at: usize, mutates: bool, is_mixed: bool) -> Value {
+    let others = [
+        ("", "pods/ephemeralcontainers"),
+        ("", "podtemplates"),
+        ("apps", "deployments"),
+        ("apps", "statefulsets"),
+        ("batch", "jobs"),
+    ];
+    let (group, resource) = others[at % others.len()];
+    let operations = [&["CREATE"][..], &["CREATE", "UPDATE"]][at % 2];
+    let rule = |group, resource| json!({"operations": operations, "apiGroups": [group], "apiVersions": ["v1"], "resources": [resource]});
+    let mut config = json!({"match": {"rules": [rule("", "pods"), rule(group, resource)]}});
+    if mutates {
+        config = merged(
+            config,
+            &json!({"order": at, "settings": {"labels": {format!("added-{at}"): "yes"}}}),
+        );
+    }
+    if is_mixed {
+        let selector = json!({"matchExpressions": [{"key": format!("exempt-{}", at % 3), "operator": "DoesNotExist"}]});
+        config = merged(
+            config,
+            &json!({"onFailure": (["deny", "ignore"][at % 2]), "match": {"namespaceSelector": selector}}),
+        );
+    }
+    config
+}
