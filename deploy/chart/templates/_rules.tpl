@@ -81,6 +81,10 @@
       resources: [policyreports, clusterpolicyreports]
       verbs: [list, watch, create, patch, delete]
     - {apiGroups: [openreports.io], resources: [reports, clusterreports], verbs: [list, watch, create, patch, delete]}
+    {{- if not (hasKey $config.audit "kinds") }}
+    - {apiGroups: [apps], resources: [deployments, statefulsets, daemonsets], verbs: [list, watch]}
+    - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
+    {{- end }}
     {{- end }}
     {{- range .Values.rbac.extraRules }}
     - {{ toJson . }}

@@ -13,7 +13,7 @@ use quarterdeck_formats::requests::{self, Definitions};
 use quarterdeck_gatekeeper::{Config, Gatekeeper, Loaded};
 use quarterdeck_policy::facts::{self, ClusterFacts};
 use quarterdeck_policy::{Plugin, Reconciler, dry_run};
-use quarterdeck_sandbox::{Context, Sandbox, Verdict};
+use quarterdeck_sandbox::{Context, Grant, Sandbox, Verdict};
 use regex::Regex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -131,6 +131,12 @@ impl Runner {
             objects.extend(manifest::read(&folder.join(file))?);
         }
         self.gatekeeper.config = Config::default();
+        // So that even an empty inventory is one.
+        self.gatekeeper.config.grants.push(Grant {
+            api_version: "v1".into(),
+            kind: "Namespace".into(),
+            namespace: None,
+        });
         self.gatekeeper.config.grant_kinds_of(inventory);
         let mut plugins = Vec::new();
         for loaded in self.gatekeeper.load(&Vec::from_iter(&objects), |_| false) {

@@ -60,12 +60,13 @@ pub async fn write_statuses(
     }
 }
 
-fn readiness(config: &Config, plugins: &PluginSet, json: &str) -> Readiness {
+/// Whether an exception counts, and why.
+pub fn readiness(config: &Config, plugins: &PluginSet, json: &str) -> Readiness {
     let exception = config
         .read(json)
         .map_err(|it| NotReady::new("NotAllowed", one_line(&format!("{it:#}"), 600)))?;
     if exception.has_expired(quarterdeck_formats::now()) {
-        return Err(NotReady::new("Expired", "the plugin is asked again"));
+        return Err(NotReady::new("Expired", "it has expired"));
     }
     match plugins.slots.get(&exception.spec.plugin) {
         Some(_) => {

@@ -93,7 +93,7 @@ impl Bundle {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .spawn()
-            .with_context(|| format!("starting {}", opa.display()))?;
+            .with_context(|| format!("starting OPA at {}; see QUARTERDECK_OPA", opa.display()))?;
         for (resource, limit) in [(Resource::Cpu, MAX_SECONDS), (Resource::Data, MAX_MEMORY)] {
             // It fails only if OPA has ended already.
             let _ = prlimit(

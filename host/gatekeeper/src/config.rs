@@ -1,6 +1,7 @@
 //! The `gatekeeper` key of the daemon's configuration.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use quarterdeck_formats::admission::Operation;
 use quarterdeck_formats::config::or_default;
 use quarterdeck_formats::manifest::Manifest;
 use quarterdeck_policy::{Mode, OnFailure, PluginConfig};
@@ -22,6 +23,10 @@ pub struct Config {
     pub grants: Vec<Grant>,
     /// The strictest mode that a Constraint runs in.
     pub mode: Mode,
+    /// Where Gatekeeper's own Config is.
+    namespace: Option<String>,
+    /// For a template that names none.
+    operations: Option<Vec<Operation>>,
     on_failure: Option<OnFailure>,
     timeout: Option<String>,
     memory: Option<Value>,
@@ -30,6 +35,7 @@ pub struct Config {
 impl Config {
     /// Checks the keys as those of a plugin's `.yaml` are checked.
     pub fn validate(&self) -> Result<()> {
+        ensure!(!self.operations().is_empty(), "`operations` is empty");
         let mut keys = self.keys(false);
         keys["grants"] = json!(self.grants);
         PluginConfig::of_value(&keys).map(drop)
@@ -44,6 +50,20 @@ impl Config {
                 self.grants.push(grant);
             }
         }
+    }
+
+    /// Anyone with rights in one namespace could write a Config, so only one counts.
+    pub(crate) fn check_place_of(&self, config: &Manifest) -> Result<()> {
+        let own = self.namespace.as_deref().unwrap_or("gatekeeper-system");
+        let counts = config.metadata("name") == Some("config")
+            && config.metadata("namespace").is_none_or(|it| it == own);
+        ensure!(counts, "only the Config {own}/config counts; see `gatekeeper.namespace`");
+        Ok(())
+    }
+
+    /// The default is what Gatekeeper's own webhook is registered for.
+    pub(crate) fn operations(&self) -> Vec<Operation> {
+        self.operations.clone().unwrap_or(vec![Operation::Create, Operation::Update])
     }
 
     pub(crate) fn keys(&self, has_inventory: bool) -> Value {

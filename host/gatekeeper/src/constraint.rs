@@ -1,6 +1,6 @@
 //! A Constraint.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::manifest::Manifest;
 use quarterdeck_policy::Mode;
 use serde::Deserialize;
@@ -48,7 +48,6 @@ struct Point {
 
 impl Constraint {
     pub fn read(manifest: &Manifest) -> Result<Self> {
-        manifest.metadata("name").context("it has no `metadata.name`")?;
         let strictest = Option::<Mode>::deserialize(
             &manifest.object["metadata"]["annotations"][MODE_ANNOTATION],
         );
@@ -57,6 +56,11 @@ impl Constraint {
             .unwrap_or_default();
         let this = Self { strictest, ..kind::spec(manifest)? };
         this.matching.validate().context("spec.match")?;
+        let is_scoped = this.enforcement_action == Action::Scoped;
+        ensure!(
+            !is_scoped || !this.scoped_enforcement_actions.is_empty(),
+            "`scoped` needs `scopedEnforcementActions`"
+        );
         Ok(this)
     }
 
@@ -69,12 +73,11 @@ impl Constraint {
             .ok()
             .filter(|it| it.validate().is_ok())
             .or_else(by_kinds);
-        // A slip must not block every kind, nor anything at all unless the Constraint plainly denies.
+        // A slip must not block anything unless the Constraint plainly denies.
         let is_plain = spec.get("enforcementAction").is_none_or(|it| it == "deny")
             && manifest.object["metadata"]["annotations"]
                 .get(MODE_ANNOTATION)
-                .is_none_or(|it| it == "enforce")
-            && matching.as_ref().is_some_and(|it| !it.kinds.is_empty());
+                .is_none_or(|it| it == "enforce");
         let strictest = if is_plain { Mode::Enforce } else { Mode::Monitor };
         Self { matching: matching.unwrap_or_default(), strictest, ..Self::default() }
     }

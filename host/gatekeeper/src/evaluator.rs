@@ -74,6 +74,10 @@ impl Evaluator for ConstraintEvaluator {
         if request.operation == Operation::Delete {
             request.to_mut().object = request.old_object.clone();
         }
+        if request.is_for_a_namespace() {
+            // The API server puts a Namespace's own name there, and Gatekeeper takes it out.
+            request.to_mut().namespace = None;
+        }
         let mut decision = Decision {
             denials: self.violations(call, &request, Source::Original)?,
             ..Decision::default()

@@ -41,7 +41,7 @@ impl Expansion {
         self.parents().any(|it| it == *kind)
     }
 
-    /// The object that a parent will make, as a request that nobody is making.
+    /// The object that a parent will make, with the operation of that parent.
     pub fn expand(&self, parent: &AdmissionRequest) -> Result<AdmissionRequest> {
         let whole: Value = serde_json::from_str(parent.object.as_deref().unwrap_or_default())
             .context("reading the object")?;
@@ -56,6 +56,8 @@ impl Expansion {
         let mut metadata = found["metadata"].as_object().cloned().unwrap_or_default();
         let name = whole["metadata"]["name"].as_str().unwrap_or_default();
         metadata.insert("name".into(), format!("{name}-{kind}").to_lowercase().into());
+        let owner = json!({"apiVersion": parent.kind.api_version(), "kind": parent.kind.kind, "name": name, "uid": ""});
+        metadata.insert("ownerReferences".into(), json!([owner]));
         let api_version = self.generated.api_version();
         (object["apiVersion"], object["kind"], object["metadata"]) =
             (json!(api_version), json!(kind), metadata.into());
@@ -64,7 +66,8 @@ impl Expansion {
             Manifest { source: String::new(), api_version, kind, object },
         );
         Ok(AdmissionRequest {
-            lacks_operation: true,
+            operation: parent.operation,
+            lacks_operation: parent.lacks_operation,
             ..requests::creation(manifest, plural, parent.namespace.clone(), "")
         })
     }

@@ -86,10 +86,20 @@ pub fn required(annotation: &str) -> Result<Vec<Grant>> {
         .collect())
 }
 
+/// Every stable version of the kinds, and the latest version of those that have none.
+pub fn usable(kinds: &[GroupVersionKind]) -> Vec<Grant> {
+    let stable =
+        kinds.iter().filter(|it| is_stable(it)).flat_map(|it| latest([it.clone()].into_iter()));
+    stable.chain(latest(kinds.iter().cloned())).collect()
+}
+
+fn is_stable(kind: &GroupVersionKind) -> bool {
+    !kind.version.contains(['a', 'b'])
+}
+
 /// One version of each kind. Lists written for many clusters name versions that are long gone.
-pub fn latest(kinds: impl Iterator<Item = GroupVersionKind>) -> Vec<Grant> {
+fn latest(kinds: impl Iterator<Item = GroupVersionKind>) -> Vec<Grant> {
     let mut kinds = Vec::from_iter(kinds);
-    let is_stable = |it: &GroupVersionKind| !it.version.contains(['a', 'b']);
     kinds.sort_by_key(|it| (is_stable(it), it.group != "extensions", it.version.clone()));
     // Groups of custom kinds may have kinds of the same name.
     let key = |it: &GroupVersionKind| {

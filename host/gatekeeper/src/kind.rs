@@ -1,7 +1,9 @@
 //! The kinds of Gatekeeper's objects.
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail, ensure};
 use quarterdeck_formats::manifest::Manifest;
+use quarterdeck_formats::text::unknown;
+use quarterdeck_sandbox::quote;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
@@ -33,6 +35,42 @@ impl Kind {
             ("syncset", "SyncSet") => Self::SyncSet,
             _ => Self::Unsupported,
         })
+    }
+
+    /// Like [`Kind::of`], for a file. A slip must not pass for the removal of an object.
+    pub fn checked(manifest: &Manifest) -> Result<Option<Self>> {
+        let (group, kind) =
+            (manifest.api_version.split('/').next().unwrap_or_default(), Self::of(manifest));
+        let (first, place) = (group.split('.').next().unwrap_or_default(), &manifest.source);
+        let is_known = match kind {
+            Some(Self::Unsupported) => {
+                ["connection", "externaldata", "mutations", "status", "test"].contains(&first)
+            }
+            Some(_) => true,
+            None => !["constraints", "expansion", "templates"].contains(&first),
+        };
+        ensure!(
+            is_known,
+            "{place}: Gatekeeper has no kind {} in {}",
+            quote(&manifest.kind),
+            quote(group)
+        );
+        let kind = kind.filter(|_| first != "test");
+        ensure!(
+            kind.is_none() || manifest.metadata("name").is_some(),
+            "{place}: it has no `metadata.name`"
+        );
+        let known = ["apiVersion", "kind", "metadata", "spec", "status"];
+        let mut keys = manifest
+            .object
+            .as_object()
+            .filter(|_| kind.is_some())
+            .into_iter()
+            .flat_map(|it| it.keys());
+        match keys.find(|it| !known.contains(&it.as_str())) {
+            Some(key) => bail!("{place}: {}", unknown("key", key, &known)),
+            None => Ok(kind),
+        }
     }
 }
 

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use quarterdeck_formats::is_name;
 use quarterdeck_formats::manifest::Manifest;
 use quarterdeck_formats::text::one_line;
-use quarterdeck_policy::{InvalidConfig, ModuleSpec, PluginConfig, PluginSpec, RuleOperation};
+use quarterdeck_policy::{InvalidConfig, Mode, ModuleSpec, PluginConfig, PluginSpec};
 use quarterdeck_sandbox::opa::Rego;
 use quarterdeck_sandbox::{Grant, Module, Sandbox};
 use serde_json::{Value, json};
@@ -27,6 +27,8 @@ pub struct Gatekeeper {
     pub config: Config,
     /// By the digest of the Rego.
     modules: HashMap<String, Result<Arc<Rego>, String>>,
+    /// Of the objects that are neither templates nor Constraints, by kind and name.
+    last_good: HashMap<(String, String), Manifest>,
 }
 
 /// What has become of one object.
@@ -50,7 +52,7 @@ struct Shared {
 impl Gatekeeper {
     /// One that has compiled nothing yet.
     pub fn new(sandbox: Arc<Sandbox>, config: Config) -> Self {
-        Self { sandbox, config, modules: HashMap::new() }
+        Self { sandbox, config, modules: HashMap::new(), last_good: HashMap::new() }
     }
 
     /// Returns one result for each object. Of two objects with one name, the first counts.
@@ -58,7 +60,11 @@ impl Gatekeeper {
     pub fn load(&mut self, objects: &[&Manifest], is_taken: impl Fn(&str) -> bool) -> Vec<Loaded> {
         let (mut shared, mut firsts) = (Shared::default(), HashMap::new());
         let mut earlier = std::mem::take(&mut self.modules);
+        self.last_good.retain(|key, _| objects.iter().any(|it| identity(it) == *key));
         let checked = Vec::from_iter(objects.iter().map(|&object| {
+            if Kind::of(object) == Some(Kind::Config) {
+                self.config.check_place_of(object).map_err(|error| describe(object, &error))?;
+            }
             let first = *firsts.entry((&object.kind, object.metadata("name"))).or_insert(object);
             let added = match std::ptr::eq(first, object) {
                 true => self.add(&mut shared, object, &mut earlier),
@@ -105,8 +111,13 @@ impl Gatekeeper {
                 );
                 compiled?;
             }
-            Some(Kind::ExpansionTemplate) => shared.expansions.push(Expansion::read(object)?),
-            Some(Kind::Config | Kind::SyncSet) => shared.settings.push(Settings::read(object)?),
+            Some(Kind::ExpansionTemplate | Kind::Config | Kind::SyncSet) => {
+                if let Err(error) = shared.add(object) {
+                    self.last_good.get(&identity(object)).map(|it| shared.add(it)).transpose()?;
+                    return Err(error);
+                }
+                self.last_good.insert(identity(object), object.clone());
+            }
             Some(Kind::Unsupported) | None => {
                 bail!("Quarterdeck does not run objects of this kind")
             }
@@ -126,8 +137,10 @@ impl Gatekeeper {
                 || bundle.compile(&self.sandbox).map(Arc::new).map_err(|it| format!("{it:#}"));
             earlier.remove(digest).unwrap_or_else(compile)
         });
-        let [reads_inventory, reads_namespace] =
-            ["inventory", "namespaceObject"].map(|it| template.source.mentions(it));
+        let reads_inventory = ["data.inventory", r#"data["inventory"]"#]
+            .iter()
+            .any(|it| template.source.mentions(it));
+        let reads_namespace = template.source.mentions("namespaceObject");
         Ok(Compiled {
             rego: rego.clone().map_err(|it| anyhow!(it))?,
             template,
@@ -138,6 +151,14 @@ impl Gatekeeper {
 }
 
 impl Shared {
+    fn add(&mut self, object: &Manifest) -> Result<()> {
+        match Kind::of(object) {
+            Some(Kind::ExpansionTemplate) => self.expansions.push(Expansion::read(object)?),
+            _ => self.settings.push(Settings::read(object)?),
+        }
+        Ok(())
+    }
+
     fn plugin(&self, name: String, object: &Manifest, config: &Config) -> PluginSpec {
         let (mut constraint, read) = match Constraint::read(object) {
             Ok(constraint) => (constraint, Ok(())),
@@ -173,6 +194,10 @@ impl Shared {
             // It fails before its `match` is looked at. Otherwise selectors would only split entries.
             let (namespaces, objects) = matching.as_selectors();
             keys["match"] = json!({"namespaceSelector": namespaces, "objectSelector": objects});
+            if matching.has_wildcard() {
+                // It would also refuse the edit that mends it.
+                keys["mode"] = json!(Mode::Monitor);
+            }
         }
 
         let expansions = self.expansions_for(matching);
@@ -181,12 +206,11 @@ impl Shared {
         let kinds = Vec::from_iter(
             matching.kinds.iter().cloned().chain(parents.filter(|_| !matching.kinds.is_empty())),
         );
-        let operations = usable.map_or(&[RuleOperation::Create, RuleOperation::Update][..], |it| {
-            &it.template.operations
-        });
-        let rules = rules::rules(&kinds, operations);
+        let own = usable.map(|it| it.template.operations.clone()).filter(|it| !it.is_empty());
+        let operations = own.unwrap_or_else(|| config.operations());
+        let rules = rules::rules(&kinds, &operations, usable.is_none());
         let own_name = one_line(object.metadata("name").unwrap_or_default(), 253).into_owned();
-        let identity = format!(
+        let behaviour = format!(
             "{:?}",
             (
                 usable.map(|it| (it.rego.digest(), &it.template.description)),
@@ -217,7 +241,7 @@ impl Shared {
             expansions,
         };
         let module =
-            ModuleSpec::Compiled(Module::new(Module::digest_of(identity.as_bytes()), evaluator));
+            ModuleSpec::Compiled(Module::new(Module::digest_of(behaviour.as_bytes()), evaluator));
         PluginSpec { name, module, config, origin }
     }
 
@@ -225,7 +249,9 @@ impl Shared {
     fn inventory(&self, compiled: &Compiled, config: &Config) -> Vec<Grant> {
         let mut grants = match &compiled.template.requires[..] {
             _ if !compiled.reads_inventory => return Vec::new(),
-            [] => inventory::latest(self.settings.iter().flat_map(Settings::synced)),
+            [] => {
+                inventory::usable(&Vec::from_iter(self.settings.iter().flat_map(Settings::synced)))
+            }
             required => required.to_vec(),
         };
         grants.extend(config.grants.iter().cloned());
@@ -254,6 +280,10 @@ fn plugin_name(object: &Manifest, is_taken: impl Fn(&str) -> bool) -> String {
     let qualified = format!("{}.{own}", object.kind.to_lowercase());
     let hashed = format!("constraint.{}", &Module::digest_of(qualified.as_bytes())[7..23]);
     [own.into(), qualified].into_iter().find(|it| is_name(it) && !is_taken(it)).unwrap_or(hashed)
+}
+
+fn identity(object: &Manifest) -> (String, String) {
+    (object.kind.clone(), object.metadata("name").unwrap_or_default().into())
 }
 
 fn describe(object: &Manifest, error: &anyhow::Error) -> String {

@@ -64,6 +64,15 @@ impl Match {
         Ok(())
     }
 
+    /// Whether it takes in every kind of some API group.
+    pub fn has_wildcard(&self) -> bool {
+        self.kinds.is_empty()
+            || self
+                .kinds
+                .iter()
+                .any(|it| it.kinds.is_empty() || it.kinds.iter().any(|it| it == "*"))
+    }
+
     pub fn takes_kind(&self, kind: &GroupVersionKind) -> bool {
         let lists = |names: &[String], name: &str| {
             names.is_empty() || names.iter().any(|it| it == "*" || it == name)

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use quarterdeck_formats::admission::Operation;
 use quarterdeck_formats::requests::usual_plural;
-use quarterdeck_policy::RuleOperation;
-use quarterdeck_sandbox::wit::admission::{Operation, Rule};
+use quarterdeck_sandbox::wit::admission::Rule;
 
 use crate::matching::Kinds;
 
@@ -33,8 +33,8 @@ pub fn is_built_in(group: &str) -> bool {
     group != "*" && (!group.contains('.') || group.ends_with(".k8s.io"))
 }
 
-/// They may take in more than the kinds, and never less.
-pub fn rules(kinds: &[Kinds], operations: &[RuleOperation]) -> Vec<Rule> {
+/// They take in more than the kinds where a plural is unknown, unless they may guess it.
+pub fn rules(kinds: &[Kinds], operations: &[Operation], may_guess: bool) -> Vec<Rule> {
     let or_any =
         |names: &[String]| if names.is_empty() { vec!["*".into()] } else { names.to_vec() };
     let mut resources = BTreeMap::<String, BTreeSet<String>>::new();
@@ -43,8 +43,8 @@ pub fn rules(kinds: &[Kinds], operations: &[RuleOperation]) -> Vec<Rule> {
     {
         for group in or_any(api_groups) {
             for kind in or_any(kinds) {
-                let is_known =
-                    kind != "*" && (is_built_in(&group) || (group == "*" && is_common(&kind)));
+                let is_known = kind != "*"
+                    && (may_guess || is_built_in(&group) || (group == "*" && is_common(&kind)));
                 let plural = if is_known { usual_plural(&kind) } else { "*".into() };
                 resources.entry(group.clone()).or_default().insert(plural);
                 let is_its_own = |it: &&(&str, &str, &str)| {
@@ -56,13 +56,7 @@ pub fn rules(kinds: &[Kinds], operations: &[RuleOperation]) -> Vec<Rule> {
             }
         }
     }
-    let operations = Vec::from_iter(operations.iter().filter_map(|it| match it {
-        RuleOperation::Create => Some(Operation::Create),
-        RuleOperation::Update => Some(Operation::Update),
-        RuleOperation::Delete => Some(Operation::Delete),
-        RuleOperation::Connect => Some(Operation::Connect),
-        RuleOperation::Any => None,
-    }));
+    let operations = Vec::from_iter(operations.iter().map(|&it| it.into()));
     let rule = |(group, mut names): (String, BTreeSet<String>)| {
         if names.contains("*") {
             names.retain(|it| it == "*" || it.contains('/'));
@@ -79,8 +73,10 @@ pub fn rules(kinds: &[Kinds], operations: &[RuleOperation]) -> Vec<Rule> {
 
 /// Kinds that people match in any group, and that mean Kubernetes' own.
 fn is_common(kind: &str) -> bool {
-    "CronJob DaemonSet Deployment Ingress Job Namespace Pod ReplicaSet Service StatefulSet"
-        .split(' ')
+    "ClusterRole ClusterRoleBinding ConfigMap CronJob DaemonSet Deployment HorizontalPodAutoscaler Ingress
+     Job Namespace NetworkPolicy Node PersistentVolume PersistentVolumeClaim Pod PodDisruptionBudget
+     ReplicaSet ReplicationController Role RoleBinding Secret Service ServiceAccount StatefulSet"
+        .split_whitespace()
         .any(|it| it == kind)
 }
 
@@ -93,8 +89,11 @@ mod tests {
     #[test]
     fn rules_cover_subresources_and_whole_custom_groups() {
         let yaml = "[{apiGroups: [''], kinds: [Pod, Endpoints]}, {apiGroups: [autoscaling], kinds: [Scale]}, {apiGroups: [a.io], kinds: [Octopus]}]";
-        let all =
-            rules(&config::parse::<Vec<Kinds>>(yaml.as_bytes()).unwrap(), &[RuleOperation::Create]);
+        let all = rules(
+            &config::parse::<Vec<Kinds>>(yaml.as_bytes()).unwrap(),
+            &[Operation::Create],
+            false,
+        );
         assert_eq!(
             Vec::from_iter(all.iter().map(|it| format!(
                 "{}: {}",

@@ -1,8 +1,26 @@
 //! Does to a Constraint's parameters what the API server would: fills in defaults, and validates.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use quarterdeck_formats::text::unknown;
 use quarterdeck_sandbox::quote;
 use serde_json::Value;
+
+const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
+
+/// What `legacySchema` means: any object may have keys that its schema does not name.
+pub fn keep_unknown(schema: &mut Value) {
+    let Value::Object(keywords) = schema else { return };
+    if keywords.get("type").is_none_or(|it| it == "object") {
+        keywords.insert(KEEP_UNKNOWN.into(), true.into());
+    }
+    for (keyword, value) in keywords {
+        match (&**keyword, value) {
+            ("properties", Value::Object(each)) => each.values_mut().for_each(keep_unknown),
+            ("items" | "additionalProperties", inner) => keep_unknown(inner),
+            _ => {}
+        }
+    }
+}
 
 /// `path` names the value in an error.
 pub fn apply(schema: &Value, value: &mut Value, path: &str) -> Result<()> {
@@ -20,6 +38,18 @@ pub fn apply(schema: &Value, value: &mut Value, path: &str) -> Result<()> {
                     fields.contains_key(key),
                     "{} is required",
                     quote(&format!("{path}.{key}"))
+                );
+            }
+            // The API server would drop a misspelt key, and kubectl refuses one.
+            let is_closed =
+                schema[KEEP_UNKNOWN] != true && schema.get("additionalProperties").is_none();
+            if let Some(known) = schema["properties"].as_object().filter(|_| is_closed)
+                && let Some(key) = fields.keys().find(|key| !known.contains_key(*key))
+            {
+                bail!(
+                    "{}: {}",
+                    quote(path),
+                    unknown("key", key, &Vec::from_iter(known.keys().map(String::as_str)))
                 );
             }
             fields.iter_mut().try_for_each(|(key, field)| {
@@ -96,10 +126,7 @@ mod tests {
         let applied = |mut value| {
             apply(&schema, &mut value, "p").map(|()| value).map_err(|it| format!("{it:#}"))
         };
-        assert_eq!(
-            applied(json!({"each": [{}], "x": 1})),
-            Ok(json!({"each": [{"cpu": 2}], "mode": "a", "x": 1}))
-        );
+        assert_eq!(applied(json!({"each": [{}]})), Ok(json!({"each": [{"cpu": 2}], "mode": "a"})));
         assert_eq!(
             applied(json!({"each": [{"cpu": "1"}]})).unwrap_err(),
             "p.each[0].cpu: it must be of type integer"
@@ -108,6 +135,10 @@ mod tests {
             applied(json!({"own": {"cpu": 0}})).unwrap_err(),
             "p.own.cpu: it is beyond its `minimum` of 1"
         );
+        assert!(applied(json!({"own": {"cpus": 1}})).unwrap_err().contains("did you mean `cpu`"));
+        let mut legacy = schema.clone();
+        keep_unknown(&mut legacy);
+        apply(&legacy, &mut json!({"each": [{"cpus": 1}], "x": 1}), "p").unwrap();
         assert_eq!(
             applied(json!({"mode": "c"})).unwrap_err(),
             r#"p.mode: it must be one of ["a","b"]"#

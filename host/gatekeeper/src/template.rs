@@ -1,14 +1,14 @@
 //! A ConstraintTemplate.
 
 use anyhow::{Context, Result, bail, ensure};
+use quarterdeck_formats::admission::Operation;
 use quarterdeck_formats::is_name;
 use quarterdeck_formats::manifest::Manifest;
-use quarterdeck_policy::RuleOperation;
 use quarterdeck_sandbox::{Grant, quote};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{inventory, kind};
+use crate::{inventory, kind, schema};
 
 const TARGET: &str = "admission.k8s.gatekeeper.sh";
 
@@ -19,7 +19,7 @@ pub struct Template {
     /// The OpenAPI schema of their parameters, or null.
     pub schema: Value,
     pub(crate) source: Source,
-    pub(crate) operations: Vec<RuleOperation>,
+    pub(crate) operations: Vec<Operation>,
     /// The kinds that it says it needs in `data.inventory`.
     pub(crate) requires: Vec<Grant>,
     pub(crate) description: String,
@@ -45,7 +45,7 @@ struct Target {
     rego: String,
     libs: Vec<String>,
     code: Vec<Code>,
-    operations: Vec<RuleOperation>,
+    operations: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -81,15 +81,22 @@ impl Template {
             ["", "v0", "v1"].contains(&&*source.version),
             "the `version` of its Rego must be v0 or v1"
         );
-        if operations.is_empty() || operations.contains(&RuleOperation::Any) {
-            // All that Gatekeeper's own webhook is registered for.
-            operations = vec![RuleOperation::Create, RuleOperation::Update];
+        let defines = |line: &str| line.trim_start().starts_with("violation");
+        ensure!(source.rego.lines().any(defines), "its Rego has no rule `violation`");
+        let validation = &manifest.object["spec"]["crd"]["spec"]["validation"];
+        let mut schema = validation["openAPIV3Schema"].clone();
+        if validation["legacySchema"].as_bool().unwrap_or(!manifest.api_version.ends_with("/v1")) {
+            schema::keep_unknown(&mut schema);
         }
+        // `*` is all that the webhook is registered for, as an empty list is.
+        operations.retain(|it| it != "*");
+        let operations =
+            Vec::deserialize(Value::from(operations)).context("reading its `operations`")?;
         let annotation = |key| manifest.object["metadata"]["annotations"][key].as_str();
         let requires = annotation(inventory::ANNOTATION).map(inventory::required).transpose();
         Ok(Self {
             kind: kind.into(),
-            schema: manifest.object["spec"]["crd"]["spec"]["validation"]["openAPIV3Schema"].clone(),
+            schema,
             source,
             operations,
             requires: requires
@@ -102,6 +109,7 @@ impl Template {
 
 impl Source {
     pub fn mentions(&self, word: &str) -> bool {
-        self.libs.iter().chain([&self.rego]).any(|it| it.contains(word))
+        let lines = self.libs.iter().chain([&self.rego]).flat_map(|it| it.lines());
+        lines.filter(|it| !it.trim_start().starts_with('#')).any(|it| it.contains(word))
     }
 }

@@ -7,8 +7,12 @@ use serde_json::json;
 use crate::{Carried, Migration};
 
 pub fn carry(objects: &[Manifest], mut compiler: Gatekeeper, migration: &mut Migration) {
-    let objects =
-        Vec::from_iter(objects.iter().filter(|it| Kind::of(it).is_some() && it.kind != "Suite"));
+    let is_wanted = |it: &&Manifest| {
+        Kind::checked(it)
+            .map_err(|error| migration.left.push(error.to_string()))
+            .is_ok_and(|it| it.is_some())
+    };
+    let objects = Vec::from_iter(objects.iter().filter(is_wanted));
     for (object, loaded) in objects.iter().zip(compiler.load(&objects, |_| false)) {
         let error = match loaded {
             Loaded::Plugin(spec) => spec.config.err().map(|it| it.to_string()),

@@ -11,6 +11,11 @@ use crate::{Carried, Migration};
 
 pub const GROUP: &str = "policies.kubewarden.io";
 
+/// The keys of a policy that are carried over, or that need not be.
+const KNOWN: &str = "backgroundAudit contextAwareResources failurePolicy matchPolicy message mode module
+    mutating namespaceSelector objectSelector policyServer rules settings sideEffects timeoutEvalSeconds
+    timeoutSeconds";
+
 /// The keys of any of its kinds that have no counterpart, and what to do about each.
 const LOST: [(&str, &str); 5] = [
     ("matchConditions", "the plugin is asked about all that its rules and selectors take in"),
@@ -29,6 +34,21 @@ pub fn carry(object: &Manifest, registries: &oci::Config, migration: &mut Migrat
         LOST.iter().filter(|it| spec.get(it.0).is_some_and(|it| *it != json!([]) && it != ""))
     {
         migration.leave(object, &format!("`{key}` is not carried over; {advice}"));
+    }
+    let is_unknown =
+        |key: &&String| !KNOWN.split_whitespace().chain(LOST.map(|it| it.0)).any(|it| it == *key);
+    let is_policy = object.kind.ends_with("AdmissionPolicy");
+    for key in spec
+        .as_object()
+        .filter(|_| is_policy)
+        .into_iter()
+        .flat_map(|it| it.keys())
+        .filter(is_unknown)
+    {
+        migration.leave(object, &format!("`{key}` is no key that Quarterdeck knows"));
+    }
+    if spec["timeoutEvalSeconds"].as_u64() > Some(25) {
+        migration.leave(object, "its timeout is cut to 25s");
     }
     if spec["matchPolicy"] == "Exact" {
         migration.leave(object, "`matchPolicy` is always Equivalent");

@@ -45,15 +45,20 @@ impl Constraints {
     /// A file that has a mistake keeps the objects that it had.
     pub fn set_file(&mut self, name: String, content: Result<Vec<u8>>) {
         let parse = |bytes: Vec<u8>| {
-            let mut objects = manifest::parse(&name, &bytes)?;
-            // Such as the Namespace or the gator Suite that people keep in the same file.
-            objects.retain(|it| Kind::of(it).is_some() && it.kind != "Suite");
+            let mut objects = Vec::new();
+            for object in manifest::parse(&name, &bytes).with_context(|| name.clone())? {
+                // People also keep a Namespace or a gator Suite in the same file.
+                objects.extend(Kind::checked(&object)?.map(|_| object));
+            }
             let has_lost_all = objects.is_empty()
                 && self.files.get(&name).is_some_and(|it| !it.objects.is_empty());
-            ensure!(!has_lost_all, "it has lost its objects; to remove them, delete the file");
+            ensure!(
+                !has_lost_all,
+                "{name}: it has lost its objects; to remove them, delete the file"
+            );
             Ok(objects)
         };
-        let parsed = content.and_then(|bytes| parse(bytes).with_context(|| name.clone()));
+        let parsed = content.and_then(parse);
         let file = self.files.entry(name).or_default();
         match parsed {
             Ok(objects) => (*file, self.loaded) = (File { objects, error: None }, None),

@@ -6,7 +6,7 @@ use anyhow::Result;
 use quarterdeck_testbed::{Daemon, PluginDir, Scratch, eventually, objects};
 use serde_json::{Value, json};
 
-use super::{constraint, example, template};
+use super::{constraint, example, objects_in, template};
 use crate::commands::{Ran, quarterdeck};
 use crate::probe::refusal;
 
@@ -290,5 +290,98 @@ async fn files_reload_and_a_bad_edit_leaves_the_last_good_version_in_force() -> 
     fs::remove_file(daemon.plugins.path().join("c.yaml"))?;
     says("").await;
     assert_eq!(daemon.status().await?["gatekeeperErrors"], json!([]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_slip_never_switches_a_policy_off() -> Result<()> {
+    let (plugins, read) = (PluginDir::new()?, |it| {
+        fs::read_to_string(example(&format!("policies/{it}.yaml"))).unwrap()
+    });
+    let good = format!("{}---\n{}", read("required-labels"), read("deployments"));
+    plugins.write("p.yaml", &good)?;
+    let daemon = Daemon::offline(&[]).plugin_dir(plugins).start().await?;
+    let mut review = objects::pod_review(&objects::deployment("web", 1));
+    review["request"]["kind"] = json!({"group": "apps", "version": "v1", "kind": "Deployment"});
+    review["request"]["resource"] =
+        json!({"group": "apps", "version": "v1", "resource": "deployments"});
+    for (right, wrong, error) in [
+        ("    labels: [team, app]", "    label: [app]", "did you mean `labels`"),
+        ("  parameters:\n", "parameters:\n", "unknown key `parameters`"),
+        (
+            "constraints.gatekeeper.sh",
+            "constraint.gatekeeper.sh",
+            "no kind RequiredLabels in constraint.g",
+        ),
+        ("constraints.gatekeeper.sh", "constraints.gatekeper.sh", "in constraints.gatekeper.sh"),
+        ("name: pods-have", "nme: pods-have", "it has no `metadata.name`"),
+        ("violation[", "deny[", "no rule `violation`"),
+        ("templateSource", "templateSorce", "unknown field `templateSorce`"),
+    ] {
+        daemon.plugins.write("p.yaml", good.replace(right, wrong))?;
+        eventually(error, async || anyhow::Ok(daemon.status().await?.to_string().contains(error)))
+            .await;
+        let response = daemon.post("/validate", &review).await?.to_string();
+        assert!(response.contains("web-pod needs the label team"), "{wrong}: {response}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_constraint_that_never_loaded_refuses_only_its_own_requests() -> Result<()> {
+    let (plugins, kinds) = (PluginDir::new()?, |kinds| json!({"match": {"kinds": kinds}}));
+    let policies = [
+        constraint("Absent", "all", &kinds(json!([]))),
+        constraint("Absent", "custom", &kinds(json!([{"kinds": ["Octopus"]}]))),
+        constraint("Absent", "elsewhere", &json!({"match": {"excludedNamespaces": ["default"]}})),
+        constraint("Absent", "pods", &json!({})),
+    ];
+    plugins.write("p.json", json!(policies).to_string())?;
+    let refusal = refusal(
+        &Daemon::offline(&[objects::namespace("default")]).plugin_dir(plugins).start().await?,
+        "/validate",
+    )
+    .await?;
+    assert!(refusal.starts_with("pods: failed closed") && !refusal.contains("; "), "{refusal}");
+    Ok(())
+}
+
+#[test]
+fn only_gatekeepers_own_config_excludes_namespaces() -> Result<()> {
+    let excluding = |namespace| {
+        let spec = json!({"match": [{"processes": ["*"], "excludedNamespaces": ["*"]}]});
+        let config = objects::merged(
+            objects::reference("config.gatekeeper.sh/v1alpha1", "Config", namespace, "config"),
+            &json!({"spec": spec}),
+        );
+        [config, template("A", r#"msg := "no""#), constraint("A", "a", &json!({}))]
+    };
+    assert_eq!(verdict(&excluding("gatekeeper-system"), "")?["allowed"], true);
+    assert!(
+        with(&excluding("tenant"), "check p", &Value::Null)?
+            .stderr
+            .contains("only the Config gatekeeper-system/config counts")
+    );
+    Ok(())
+}
+
+#[test]
+fn a_generated_pod_has_the_operation_of_its_workload_and_an_owner() -> Result<()> {
+    let body = r#"msg := sprintf("%v %v", [input.review.operation, input.review.object.metadata.ownerReferences[0].kind])"#;
+    let policies = [
+        template("A", body),
+        constraint("A", "a", &json!({})),
+        objects_in("policies/deployments.yaml").remove(0),
+    ];
+    let ran = with(
+        &policies,
+        "eval admission --plugins p --operation update",
+        &objects::deployment("web", 1),
+    )?;
+    assert!(
+        ran.stdout.contains("[a] [Implied by deployments] UPDATE Deployment"),
+        "{}",
+        ran.stdout
+    );
     Ok(())
 }

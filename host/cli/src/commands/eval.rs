@@ -10,6 +10,7 @@ use quarterdeck_admission as admission;
 use quarterdeck_admission::Admission;
 use quarterdeck_capacity::Capacity;
 use quarterdeck_cluster::{Feed, Key, Model, Query};
+use quarterdeck_custom_resources::exceptions;
 use quarterdeck_formats::admission::AdmissionRequest;
 use quarterdeck_formats::manifest::{self, Manifest};
 use quarterdeck_formats::output::Format;
@@ -221,6 +222,18 @@ impl Args {
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
         }
         objects.iter().for_each(|it| definitions.note(it));
+        for exception in objects.iter().filter(|it| it.kind == "PolicyException") {
+            if let Err(why) = exceptions::readiness(
+                &config.policy_exceptions,
+                &plugins,
+                &exception.object.to_string(),
+            ) {
+                eprintln!(
+                    "warning: {}: the exception does not count: {}",
+                    exception.source, why.message
+                );
+            }
+        }
         let (model, log) =
             (Model::of_manifests(objects)?, self.record.clone().map(log::Config::lossless));
         let invoker = Invoker::offline(plugins, model.clone(), &config.namespaces(), log)?;

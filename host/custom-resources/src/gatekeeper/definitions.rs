@@ -56,6 +56,13 @@ pub fn definition(group: &str, kind: &str, versions: &[&str], spec: Value) -> Va
         );
     }
     let version = |(at, name): (usize, &&str)| {
+        let mut spec = spec.clone();
+        if kind == FIXED[0].1 && at > 0 {
+            // Objects are read as `v1`, so this is all that tells of the version that they came in.
+            let legacy = json!({"type": "boolean", "default": true});
+            let within = |inner: Value, key: &str| json!({"type": "object", KEEP_UNKNOWN: true, "properties": {key: inner}});
+            spec = ["legacySchema", "validation", "spec", "crd"].into_iter().fold(legacy, within);
+        }
         json!({
             "name": name,
             "served": true,

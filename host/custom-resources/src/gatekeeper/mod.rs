@@ -160,7 +160,7 @@ async fn discover(client: &Client) -> Result<HashSet<Query>> {
 
 /// So that the writing of a status does not make the loader work again.
 fn without_status(manifest: &Manifest) -> Manifest {
-    let kept = ["name", "uid", "generation", "annotations"]
+    let kept = ["name", "namespace", "uid", "generation", "annotations"]
         .map(|key| (key, manifest.object["metadata"][key].clone()));
     let mut object = json!({"metadata": serde_json::Value::from_iter(kept), "spec": {}});
     manifest.object.get("spec").into_iter().for_each(|spec| object["spec"] = spec.clone());

@@ -189,12 +189,7 @@ impl From<&AdmissionRequest> for admission::Request {
     fn from(request: &AdmissionRequest) -> Self {
         let AdmissionRequest { kind, resource, user_info: user, .. } = request;
         Self {
-            operation: match request.operation {
-                Operation::Create => admission::Operation::Create,
-                Operation::Update => admission::Operation::Update,
-                Operation::Delete => admission::Operation::Delete,
-                Operation::Connect => admission::Operation::Connect,
-            },
+            operation: request.operation.into(),
             kind: wit::Kind { api_version: kind.api_version(), kind: kind.kind.clone() },
             api_group: resource.group.clone(),
             resource: resource.resource.clone(),
@@ -229,6 +224,17 @@ impl From<admission::Request> for AdmissionRequest {
             object: request.object,
             old_object: request.old_object,
             ..Self::default()
+        }
+    }
+}
+
+impl From<Operation> for admission::Operation {
+    fn from(operation: Operation) -> Self {
+        match operation {
+            Operation::Create => Self::Create,
+            Operation::Update => Self::Update,
+            Operation::Delete => Self::Delete,
+            Operation::Connect => Self::Connect,
         }
     }
 }
