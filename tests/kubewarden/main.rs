@@ -8,7 +8,7 @@ use anyhow::Result;
 use quarterdeck_testbed::objects::{self, merged};
 use quarterdeck_testbed::workbench::Workbench;
 use quarterdeck_testbed::{ControlPlane, Daemon, PluginDir, Registry, eventually};
-use quarterdeck_tools::{languages, programs, workspace};
+use quarterdeck_tools::{programs, workspace};
 use serde_json::{Value, json};
 
 const GRANT: &str = "grants: [{apiVersion: v1, kind: ConfigMap}]";
@@ -56,13 +56,12 @@ fn expect(bench: &Workbench, module: &[u8], cases: &[(&str, &str)]) -> Result<()
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_rust_policy_validates_mutates_reads_and_migrates_from_a_registry() -> Result<()> {
-    let (bench, bare) = build(&format!(
-        "cd rust; export PATH={}:$PATH CARGO_TARGET_DIR=$CARGO_TARGET_DIR-wasi
-         export CARGO_TARGET_X86_64_UNKNOWN_LINUX_GNU_LINKER=cc CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER=cc
-         cargo build --quiet --locked --target wasm32-wasip1; cp $CARGO_TARGET_DIR/wasm32-wasip1/debug/policy.wasm $out
-         cargo clippy --quiet --target wasm32-wasip1 -- --deny warnings",
-        languages::rust_for_wasi()?.display()
-    ))?;
+    // conda-forge has no Rust for WASI, which is what such policies are usually built for.
+    let (bench, bare) = build(
+        "cd rust; export CARGO_TARGET_DIR=$CARGO_TARGET_DIR-kubewarden CARGO_BUILD_TARGET=wasm32-unknown-unknown
+         cargo fmt --check; cargo clippy --quiet --locked -- --deny warnings
+         cargo build --quiet; cp $CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug/policy.wasm $out",
+    )?;
     let module = annotated(&bare, &json!({}));
     let with_grant = |action| format!("{{settings: {{action: {action}}}, {GRANT}}}");
     expect(

@@ -10,12 +10,15 @@ use quarterdeck_formats::pod_template;
 use quarterdeck_policy::{Match, Outcome, Plugin, dry_run};
 use quarterdeck_sandbox::wit::admission::Phase;
 use quarterdeck_sandbox::{Failure, Interface, Review, Verdict, quote};
+use tokio::task::JoinError;
 
 use crate::keys::{self, Keys, Reserved};
 use crate::pipeline::Round;
 use crate::response::Answers;
 use crate::selection;
 
+/// Fewer short calls than this are over before another core has woken up.
+const WORTH_MORE_CORES: usize = 4;
 /// How long a refused client waits to hear of its other violations.
 const PATIENCE_FOR_OTHERS: Duration = Duration::from_secs(1);
 
@@ -33,10 +36,7 @@ impl Round<'_> {
                 questions.push((plugin, request));
             }
         }
-        let calls = questions
-            .iter()
-            .map(|(plugin, request)| self.invoker.invoke(plugin, &self.invocation, request));
-        let outcomes = join_all(calls).await;
+        let outcomes = self.ask_all(&questions).await;
         for ((plugin, mut request), outcome) in questions.into_iter().zip(outcomes) {
             answers.take(plugin, outcome, &mut request);
         }
@@ -47,6 +47,27 @@ impl Round<'_> {
         {
             Box::pin(self.reserve(keys, request, answers)).await;
         }
+    }
+
+    async fn ask_all(
+        &self,
+        questions: &[(&Arc<Plugin>, Arc<AdmissionRequest>)],
+    ) -> Vec<Outcome<Review>> {
+        let calls = questions.iter().map(|(plugin, request)| {
+            let (invoker, invocation) = (self.invoker.clone(), self.invocation.clone());
+            let (plugin, request) = (Arc::clone(plugin), request.clone());
+            async move { invoker.invoke(&plugin, &invocation, &request).await }
+        });
+        if questions.len() < WORTH_MORE_CORES {
+            return join_all(calls).await;
+        }
+        let lost =
+            |error: JoinError| Outcome::FailedClosed(Failure::Unavailable(error.to_string()));
+        join_all(calls.map(tokio::spawn))
+            .await
+            .into_iter()
+            .map(|it| it.unwrap_or_else(lost))
+            .collect()
     }
 
     /// Each plugin with the request, and with the pod of its template if the plugin checks that.

@@ -63,9 +63,11 @@ async fn install(daemon: &Daemon, cluster: &ControlPlane, set: &str, round: u32)
     }
     let count = if set == "1" { 1 } else { tiny::or(12, 50) };
     let in_rego = if set == "50_rego" { tiny::or(2, 30) } else { 0 };
-    daemon
-        .plugins
-        .write("constraints.json", json!(constraints::objects(in_rego / 2, 2)?).to_string())?;
+    if in_rego > 0 {
+        daemon
+            .plugins
+            .write("constraints.json", json!(constraints::objects(in_rego / 2, 2)?).to_string())?;
+    }
     for at in 0..count - in_rego {
         // The first mutator comes after the only validator of the smallest set.
         let (name, mutates) =

@@ -36,12 +36,6 @@ pub fn environment() -> Result<Vec<(OsString, OsString)>> {
     Ok(variables)
 }
 
-/// A folder with a Rust that compiles to `wasm32-wasip1`, as Kubewarden's policies are.
-pub fn rust_for_wasi() -> Result<PathBuf> {
-    let packages = ["rust=1.96.0", "rust-std-wasm32-wasip1=1.96.0"];
-    install::from_conda_forge("rust-wasip1-1.96.0", &packages, &["cargo"], "install micromamba")
-}
-
 /// What `npm ci` gives a JavaScript project.
 pub fn node_modules() -> Result<PathBuf> {
     let template = workspace::root().join("languages/javascript/template");
