@@ -59,7 +59,8 @@ async fn a_rust_policy_validates_mutates_reads_and_migrates_from_a_registry() ->
     // conda-forge has no Rust for WASI, which is what such policies are usually built for.
     let (bench, bare) = build(
         "cd rust; export CARGO_TARGET_DIR=$CARGO_TARGET_DIR-kubewarden CARGO_BUILD_TARGET=wasm32-unknown-unknown
-         cargo fmt --check; cargo clippy --quiet --locked -- --deny warnings
+         cargo fmt --check -- --config use_small_heuristics=Max
+         cargo clippy --quiet --locked -- --deny warnings
          cargo build --quiet; cp $CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug/policy.wasm $out",
     )?;
     let module = annotated(&bare, &json!({}));
@@ -73,7 +74,7 @@ async fn a_rust_policy_validates_mutates_reads_and_migrates_from_a_registry() ->
             (&with_grant("get"), "  a: [\"red\"]\n  warning: a: careful"),
             (&with_grant("list"), "  a: [\"red\"]\n"),
             (&with_grant("all"), "  a: [\"red\",\"red\"]\n"),
-            ("settings: {action: get}", "`grants`"),
+            ("settings: {action: get}", "grants no reading of v1 ConfigMap"),
             ("settings: {action: dns}", "dns_lookup_host"),
             ("{settings: {action: spin}, timeout: 50ms}", "a: failed closed"),
             ("settings: {action: label}", "a validator may not patch"),
