@@ -29,7 +29,8 @@ fn counter(kind: &str) -> String {
 async fn until_count(daemon: &Daemon, plugin: &str, count: usize) {
     eventually(&format!("{plugin} counts {count}"), async || {
         let message = refusal(daemon, &format!("/validate/{plugin}")).await?;
-        ensure!(message == format!("{plugin}: {count}"), "{message}");
+        // The denials of the other plugins follow its own.
+        ensure!(message.split("; ").next() == Some(&format!("{plugin}: {count}")), "{message}");
         Ok(())
     })
     .await;
@@ -188,7 +189,7 @@ async fn readiness_waits_for_the_first_sync_and_a_forbidden_grant_fails_only_its
     until_count(&daemon, "nodes", 0).await;
     let message = refusal(&daemon, "/validate/secrets").await?;
     assert!(message.contains("cannot read v1 Secret: secrets is forbidden"), "{message}");
-    assert!(message.ends_with(daemon.plugin_status("secrets").await?["error"].as_str().unwrap()));
+    assert!(message.contains(daemon.plugin_status("secrets").await?["error"].as_str().unwrap()));
     assert!(refusal(&daemon, "/validate/typo").await?.contains("cannot read v1 Sekret"));
 
     cluster
