@@ -171,7 +171,9 @@ fn the_binary_alone_builds_the_same_stock_plugins_for_another_user() -> Result<(
         std::os::unix::fs::symlink(own.join(shared), other.join(shared))?;
     }
     let checked = bench.run(
-        r#"CARGO_HOME="$PWD/other home" quarterdeck stock stock >&2; quarterdeck check stock"#,
+        r#"CARGO_HOME="$PWD/other home" quarterdeck stock stock >&2
+           echo 'grants: [{apiVersion: networking.k8s.io/v1, kind: Ingress}]' > stock/unique-hosts.yaml
+           quarterdeck check stock"#,
     )?;
     let names = Vec::from_iter(checked.lines().filter_map(|line| line.strip_suffix(": ok")));
     assert_eq!(names, guests::stock()?);
