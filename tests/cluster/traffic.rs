@@ -68,7 +68,7 @@ async fn send_requests(user: User, tally: Arc<watch::Sender<Tally>>) {
         tally.send_modify(|tally| {
             tally.rounds += 1;
             tally.wrongly_admitted += usize::from(bad.is_ok());
-            let bad = bad.err().filter(|it| !it.message.contains("denied the request: strict: "));
+            let bad = bad.err().filter(|it| !it.message.contains("denied the request: strict"));
             tally.failures.extend(good.err().into_iter().chain(bad).map(|it| it.message));
         });
         // The pods that are starting need the cores too.

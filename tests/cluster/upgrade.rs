@@ -38,7 +38,7 @@ async fn holds_marks_and_machines_of_the_first_release_are_carried_on() -> Resul
     release.until_scale_down_is_guided().await?;
     eventually("the policy is in force", async || {
         let refusal = admin.dry_run(&objects::privileged_pod("bad")).await.err();
-        refusal.is_some_and(|it| it.message.contains("strict: "))
+        refusal.is_some_and(|it| it.message.contains("strict"))
     })
     .await;
 
@@ -52,6 +52,16 @@ async fn holds_marks_and_machines_of_the_first_release_are_carried_on() -> Resul
     helm_with(admin, &["upgrade", "--reuse-values", "--dry-run=server"], &chart, &json!({}))
         .await?;
     release.upgrade(&values).await?;
+    eventually("the validators share a webhook", async || {
+        let args = [
+            "get",
+            "validatingwebhookconfiguration/quarterdeck",
+            "-o",
+            "jsonpath={.webhooks[*].name}",
+        ];
+        anyhow::Ok(admin.kubectl(&args).await?.contains("group."))
+    })
+    .await;
     traffic.forgive_closed_connections();
     traffic.check("the upgrade").await;
     release
@@ -98,6 +108,7 @@ fn values(cloud: &Cloud) -> Result<Value> {
     let values = json!({
         "plugins": {
             "strict": {"source": "stock:pod-security"},
+            "strict-too": {"source": "stock:pod-security"},
             "deletion-cost": {"source": "stock:deletion-cost", "settings": {"protect": {"maxHold": "1h"}}},
             "pool-autoscaler": {"source": "stock:pool-autoscaler", "settings": {"idleTime": "10s"}},
         },
