@@ -10,7 +10,7 @@ use quarterdeck_formats::pod_template;
 use quarterdeck_policy::{Match, Outcome, Plugin, dry_run};
 use quarterdeck_sandbox::wit::admission::Phase;
 use quarterdeck_sandbox::{Failure, Interface, Review, Verdict, quote};
-use tokio::task::JoinError;
+use tokio::runtime::Handle;
 
 use crate::keys::{self, Keys, Reserved};
 use crate::pipeline::Round;
@@ -18,7 +18,7 @@ use crate::response::Answers;
 use crate::selection;
 
 /// Fewer short calls than this are over before another core has woken up.
-const WORTH_MORE_CORES: usize = 4;
+const WORTH_A_CORE: usize = 4;
 /// How long a refused client waits to hear of its other violations.
 const PATIENCE_FOR_OTHERS: Duration = Duration::from_secs(1);
 
@@ -53,21 +53,28 @@ impl Round<'_> {
         &self,
         questions: &[(&Arc<Plugin>, Arc<AdmissionRequest>)],
     ) -> Vec<Outcome<Review>> {
-        let calls = questions.iter().map(|(plugin, request)| {
+        let ask = |questions: &[(&Arc<Plugin>, Arc<AdmissionRequest>)]| {
             let (invoker, invocation) = (self.invoker.clone(), self.invocation.clone());
-            let (plugin, request) = (Arc::clone(plugin), request.clone());
-            async move { invoker.invoke(&plugin, &invocation, &request).await }
-        });
-        if questions.len() < WORTH_MORE_CORES {
-            return join_all(calls).await;
+            let questions = Vec::from_iter(questions.iter().map(|it| (it.0.clone(), it.1.clone())));
+            async move {
+                join_all(questions.iter().map(|it| invoker.invoke(&it.0, &invocation, &it.1))).await
+            }
+        };
+        let cores = Handle::current().metrics().num_workers();
+        let each = questions.len().div_ceil(cores).max(WORTH_A_CORE);
+        if questions.len() <= each {
+            return ask(questions).await;
         }
-        let lost =
-            |error: JoinError| Outcome::FailedClosed(Failure::Unavailable(error.to_string()));
-        join_all(calls.map(tokio::spawn))
-            .await
-            .into_iter()
-            .map(|it| it.unwrap_or_else(lost))
-            .collect()
+        let tasks =
+            Vec::from_iter(questions.chunks(each).map(|it| (it.len(), tokio::spawn(ask(it)))));
+        let mut outcomes = Vec::new();
+        for (count, task) in tasks {
+            outcomes.extend(task.await.unwrap_or_else(|error| {
+                let lost = |_| Outcome::FailedClosed(Failure::Unavailable(error.to_string()));
+                (0..count).map(lost).collect()
+            }));
+        }
+        outcomes
     }
 
     /// Each plugin with the request, and with the pod of its template if the plugin checks that.

@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use quarterdeck_formats::file::{self, MIB};
 use quarterdeck_formats::text::one_line;
-use quarterdeck_sandbox::opa::Rego;
+use quarterdeck_sandbox::opa::{Parser, Rego};
 use quarterdeck_sandbox::{Module, Sandbox};
 use quarterdeck_toolchain::install;
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -117,6 +117,16 @@ impl Bundle {
             _ => bail!("its Rego does not compile within {MAX_SECONDS} s and 1 GiB"),
         }
     }
+}
+
+/// This blocks, as [`Bundle::compile`] does.
+pub fn parser(sandbox: &Sandbox) -> Result<Parser> {
+    let rego = format!(
+        "package parser\nviolation[{{\"msg\": \"{}\"}}] {{ input.review }}",
+        Parser::padding()
+    );
+    let bundle = Bundle::of(&Source { rego, ..Source::default() })?;
+    bundle.compile(sandbox).map(Parser).context("compiling the parser of requests")
 }
 
 fn find_opa() -> Result<PathBuf> {

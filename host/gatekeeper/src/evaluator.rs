@@ -1,12 +1,11 @@
 //! Answers for one Constraint, with its template's module.
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use quarterdeck_formats::admission::{AdmissionRequest, Operation};
 use quarterdeck_formats::requests::AUDIT_USER;
-use quarterdeck_sandbox::opa::{Data, Rego, inventory};
+use quarterdeck_sandbox::opa::{Data, Input, Rego, inventory};
 use quarterdeck_sandbox::wit::admission::{Phase, Rule, Subscription};
 use quarterdeck_sandbox::wit::plugin::Description;
 use quarterdeck_sandbox::{Call, Decision, Evaluator, Failure, Grant, Interface, quote};
@@ -15,6 +14,7 @@ use serde::Deserialize;
 use crate::constraint::Action;
 use crate::expansion::Expansion;
 use crate::matching::{Head, Match, Source};
+use crate::review::{Review, Reviews};
 use crate::template::Template;
 
 /// ExpansionTemplates that feed each other would never end.
@@ -24,6 +24,9 @@ const MAX_GENERATED: usize = 30;
 pub struct Compiled {
     pub template: Template,
     pub rego: Arc<Rego>,
+    pub reviews: Arc<Reviews>,
+    /// Whether the module can use the parsed input of a review.
+    pub suits_parser: bool,
     pub reads_inventory: bool,
     pub reads_namespace: bool,
 }
@@ -69,22 +72,19 @@ impl Evaluator for ConstraintEvaluator {
         Ok(Subscription { phase: Phase::Validate, rules: self.rules.clone() })
     }
 
-    fn review(&self, call: &mut Call, request: &AdmissionRequest) -> Result<Decision, Failure> {
-        let mut request = Cow::Borrowed(request);
-        if request.operation == Operation::Delete {
-            request.to_mut().object = request.old_object.clone();
-        }
-        if request.is_for_a_namespace() {
-            // The API server puts a Namespace's own name there, and Gatekeeper takes it out.
-            request.to_mut().namespace = None;
-        }
+    fn review(
+        &self,
+        call: &mut Call,
+        request: &Arc<AdmissionRequest>,
+    ) -> Result<Decision, Failure> {
+        let review = self.compiled().map_err(Failure::Unavailable)?.reviews.of(request);
         let mut decision = Decision {
-            denials: self.violations(call, &request, Source::Original)?,
+            denials: self.violations(call, &review, Source::Original)?,
             ..Decision::default()
         };
         let is_audit = request.user_info.username == AUDIT_USER;
-        for (expansion, generated) in self.expand(&request).map_err(unavailable)? {
-            let violations = self.violations(call, &generated, Source::Generated)?;
+        for (expansion, generated) in self.expand(&review.request).map_err(unavailable)? {
+            let violations = self.violations(call, &generated.into(), Source::Generated)?;
             let implied =
                 violations.into_iter().map(|it| format!("[Implied by {}] {it}", expansion.name));
             match expansion.enforcement_action.filter(|_| !is_audit) {
@@ -125,10 +125,10 @@ impl ConstraintEvaluator {
     fn violations(
         &self,
         call: &mut Call,
-        request: &AdmissionRequest,
+        review: &Review,
         source: Source,
     ) -> Result<Vec<String>, Failure> {
-        let compiled = self.compiled().map_err(Failure::Unavailable)?;
+        let (compiled, request) = (self.compiled().map_err(Failure::Unavailable)?, &review.request);
         let namespace = |name: &str| {
             call.context.facts.object(&namespaces(), None, name).map_err(|it| anyhow!(it))
         };
@@ -138,26 +138,28 @@ impl ConstraintEvaluator {
             })?;
             Ok(serde_json::from_str::<Head>(&json)?.metadata.labels)
         };
-        if !self.matching.takes(request, source, labels_of).map_err(unavailable)? {
+        if !self
+            .matching
+            .takes(request, source, || review.metadata(), labels_of)
+            .map_err(unavailable)?
+        {
             return Ok(Vec::new());
         }
-        let mut review = request.to_json();
-        if let Some(name) = request
-            .namespace
-            .as_ref()
-            .filter(|_| compiled.reads_namespace && !request.is_for_a_namespace())
-            && let Some(json) = namespace(name).map_err(unavailable)?
-        {
-            review.insert_str(1, &format!(r#""namespaceObject":{json},"#));
-        }
-        let input =
-            [r#"{"review":"#, &review, r#","parameters":"#, &call.configuration.settings, "}"]
-                .concat();
+        let name = request.namespace.as_deref().filter(|_| compiled.reads_namespace);
+        let namespace = name.map(namespace).transpose().map_err(unavailable)?.flatten();
+        let configuration = call.configuration.clone();
+        let mut additions = vec![(r#"["parameters"]"#, &*configuration.settings)];
+        additions.extend(namespace.as_deref().map(|it| (r#"["review","namespaceObject"]"#, it)));
+        let parsed = if compiled.suits_parser {
+            review.parsed(&compiled.reviews.parser, call)?
+        } else {
+            None
+        };
         let parts =
             if compiled.reads_inventory { inventory::granted_objects(call)? } else { Vec::new() };
         let messages = compiled.rego.evaluate(
             call,
-            &input,
+            Input { json: review.input(), parsed, additions: &additions },
             Data { parts, write: &inventory::as_gatekeeper },
         )?;
         Vec::deserialize(messages)

@@ -12,6 +12,7 @@ mod inventory;
 mod kind;
 mod loader;
 mod matching;
+mod review;
 mod rules;
 mod schema;
 mod template;

@@ -12,12 +12,13 @@ use quarterdeck_sandbox::opa::Rego;
 use quarterdeck_sandbox::{Grant, Module, Sandbox};
 use serde_json::{Value, json};
 
-use crate::compiler::Bundle;
+use crate::compiler::{self, Bundle};
 use crate::constraint::Constraint;
 use crate::evaluator::{self, Compiled, ConstraintEvaluator};
 use crate::expansion::Expansion;
 use crate::inventory::{self, Settings};
 use crate::matching::{Kinds, Match, Source};
+use crate::review::Reviews;
 use crate::{Config, Kind, Template, rules, schema};
 
 /// Remembers what has been compiled. Its methods block, for seconds if there is much to compile.
@@ -27,6 +28,8 @@ pub struct Gatekeeper {
     pub config: Config,
     /// By the digest of the Rego.
     modules: HashMap<String, Result<Arc<Rego>, String>>,
+    /// From when the first template has compiled.
+    reviews: Option<Arc<Reviews>>,
     /// Of the objects that are neither templates nor Constraints, by kind and name.
     last_good: HashMap<(String, String), Manifest>,
 }
@@ -52,7 +55,7 @@ struct Shared {
 impl Gatekeeper {
     /// One that has compiled nothing yet.
     pub fn new(sandbox: Arc<Sandbox>, config: Config) -> Self {
-        Self { sandbox, config, modules: HashMap::new(), last_good: HashMap::new() }
+        Self { sandbox, config, modules: HashMap::new(), reviews: None, last_good: HashMap::new() }
     }
 
     /// Returns one result for each object. Of two objects with one name, the first counts.
@@ -141,8 +144,15 @@ impl Gatekeeper {
             .iter()
             .any(|it| template.source.mentions(it));
         let reads_namespace = template.source.mentions("namespaceObject");
+        let rego = rego.clone().map_err(|it| anyhow!(it))?;
+        let reviews = match &self.reviews {
+            Some(reviews) => reviews,
+            None => self.reviews.insert(Reviews::new(compiler::parser(&self.sandbox)?).into()),
+        };
         Ok(Compiled {
-            rego: rego.clone().map_err(|it| anyhow!(it))?,
+            suits_parser: reviews.parser.suits(&rego),
+            reviews: reviews.clone(),
+            rego,
             template,
             reads_inventory,
             reads_namespace,

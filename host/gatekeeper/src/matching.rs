@@ -85,10 +85,11 @@ impl Match {
     }
 
     /// Whether all of it holds for the new object or for the old one.
-    pub fn takes(
+    pub fn takes<'a>(
         &self,
         request: &AdmissionRequest,
         source: Source,
+        objects: impl FnOnce() -> Result<&'a [Metadata]>,
         labels_of: impl Fn(&str) -> Result<Labels>,
     ) -> Result<bool> {
         if !self.takes_kind(&request.kind) || ![Source::All, source].contains(&self.source) {
@@ -104,10 +105,8 @@ impl Match {
         {
             return Ok(true);
         }
-        for json in [&request.object, &request.old_object].into_iter().flatten() {
-            let Head { metadata } =
-                serde_json::from_str(json).context("reading the object's metadata")?;
-            if self.takes_object(request, &metadata, &labels_of)? {
+        for metadata in objects()? {
+            if self.takes_object(request, metadata, &labels_of)? {
                 return Ok(true);
             }
         }
@@ -206,10 +205,11 @@ mod tests {
             ("source: Generated", "0000"),
         ] {
             let matching: Match = config::parse(yaml.as_bytes()).unwrap();
-            let takes = |it| {
-                matching
-                    .takes(it, Source::Original, |name| Ok([("team", name)].into_iter().collect()))
-                    .unwrap()
+            let takes = |it: &AdmissionRequest| {
+                let Head { metadata } = serde_json::from_str(it.object.as_ref().unwrap()).unwrap();
+                let (objects, labels) =
+                    ([metadata], |name: &str| Ok([("team", name)].into_iter().collect()));
+                matching.takes(it, Source::Original, || Ok(&objects), labels).unwrap()
             };
             assert_eq!(
                 String::from_iter(requests.iter().map(|it| if takes(it) { '1' } else { '0' })),

@@ -1,7 +1,7 @@
 //! The metrics of calls to plugins. A plugin's series go when it does, so their number is bounded.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -27,11 +27,18 @@ pub struct PluginMetrics {
     decisions: Counters<4>,
     failures: Counters<3>,
     durations: Family<LabelSet<2>, Histogram>,
-    plugins: Mutex<HashMap<String, (HashSet<Kind>, Window)>>,
+    plugins: Mutex<HashMap<String, (Vec<Series>, Window)>>,
+}
+
+/// What one kind of call counts in. Finding these by their labels costs as much as a short call.
+struct Series {
+    kind: Kind,
+    counters: Vec<Counter>,
+    durations: Histogram,
 }
 
 /// All that labels a call, besides its plugin.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq)]
 struct Kind {
     interface: &'static str,
     mode: &'static str,
@@ -76,16 +83,25 @@ impl PluginMetrics {
             (plugin.name(), plugin.config().mode.name(), outcome.err().map(Failure::cause));
         let kind =
             Kind { interface: interface.name(), mode, outcome: outcome.unwrap_or("fail"), cause };
-        let (decision, failure, duration) = kind.labels(name);
-        self.decisions.get_or_create(&decision).inc();
-        failure.iter().for_each(|labels| _ = self.failures.get_or_create(labels).inc());
-        self.durations.get_or_create(&duration).observe(took.as_secs_f64());
-
-        let [(_, name), _] = duration;
         let (now, mut plugins) = (quarterdeck_formats::now(), self.plugins.lock());
-        let (kinds, window) = plugins.entry(name.into_owned()).or_default();
-        kinds.insert(kind);
+        let (all, window) = match plugins.get_mut(name) {
+            Some(known) => known,
+            None => plugins.entry(name.into()).or_default(),
+        };
+        let series = match all.iter().position(|it| it.kind == kind) {
+            Some(at) => &all[at],
+            None => all.push_mut(self.series(name, kind)),
+        };
+        series.counters.iter().for_each(|it| _ = it.inc());
+        series.durations.observe(took.as_secs_f64());
         window.note(now, took, cause);
+    }
+
+    fn series(&self, plugin: &str, kind: Kind) -> Series {
+        let (decision, failure, duration) = kind.labels(plugin);
+        let mut counters = vec![self.decisions.get_or_create_owned(&decision)];
+        counters.extend(failure.map(|labels| self.failures.get_or_create_owned(&labels)));
+        Series { kind, counters, durations: self.durations.get_or_create_owned(&duration) }
     }
 
     /// Counts a call to a monitored plugin that was never made, since too many were under way.
@@ -102,10 +118,10 @@ impl PluginMetrics {
     }
 
     pub fn keep_only(&self, set: &PluginSet) {
-        for (name, (kinds, _)) in
+        for (name, (series, _)) in
             self.plugins.lock().extract_if(|name, _| !set.slots.contains_key(name))
         {
-            for (decision, failure, duration) in kinds.into_iter().map(|kind| kind.labels(&name)) {
+            for (decision, failure, duration) in series.iter().map(|it| it.kind.labels(&name)) {
                 self.decisions.remove(&decision);
                 failure.iter().for_each(|labels| _ = self.failures.remove(labels));
                 self.durations.remove(&duration);

@@ -42,7 +42,7 @@ impl Evaluator for Echo {
         Ok(Subscription { phase: Phase::Validate, rules: Vec::new() })
     }
 
-    fn review(&self, _: &mut Call, request: &AdmissionRequest) -> Result<Decision, Failure> {
+    fn review(&self, _: &mut Call, request: &Arc<AdmissionRequest>) -> Result<Decision, Failure> {
         if request.name.as_deref() == Some("crash") {
             return Err(Failure::Stack);
         }

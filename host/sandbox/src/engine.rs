@@ -33,7 +33,7 @@ impl Sandbox {
         let workers = Workers::for_this_machine();
         let engine = Engine::new(config().allocation_strategy(slots(workers.count())))
             .or_else(|error| {
-                // The slots reserve a few hundred GiB of address space, which `ulimit -v` forbids.
+                // The slots reserve about 1 TiB of address space, which `ulimit -v` forbids.
                 tracing::warn!(%error, "cannot reserve instance slots; decisions will be slower");
                 Engine::new(&config())
             })
@@ -100,13 +100,15 @@ fn slots(workers: usize) -> PoolingAllocationConfig {
     const MEMORIES: u32 = 4;
     const TABLES: u32 = 8;
     const CORE_INSTANCES: u32 = 64;
+    // A slot that last served another module has to be mapped again, which costs more than a call.
+    const WARM: u32 = 128;
     // A plugin that is loading runs outside the workers.
     let instances = workers as u32 + 2;
 
     let mut slots = PoolingAllocationConfig::new();
     slots
         .total_component_instances(instances)
-        .total_memories(instances * MEMORIES)
+        .total_memories(instances * MEMORIES + WARM)
         .total_tables(instances * TABLES)
         .total_core_instances(instances * CORE_INSTANCES)
         .max_memories_per_component(MEMORIES)
@@ -121,8 +123,7 @@ fn slots(workers: usize) -> PoolingAllocationConfig {
         .linear_memory_keep_resident(2 << 20)
         .table_keep_resident(1 << 20)
         .pagemap_scan(Enabled::Auto)
-        // Otherwise every reload would leave the old version's warm slots resident.
-        .max_unused_warm_slots(instances);
+        .max_unused_warm_slots(WARM);
     slots
 }
 

@@ -1,5 +1,7 @@
 //! What a compiled module can be asked, whatever its ABI.
 
+use std::sync::Arc;
+
 use quarterdeck_formats::admission::AdmissionRequest;
 
 use crate::wit::plugin::Description;
@@ -48,7 +50,7 @@ pub trait Evaluator: Send + Sync {
         Err(Failure::not_exported())
     }
 
-    fn review(&self, _: &mut Call, _: &AdmissionRequest) -> Result<Decision, Failure> {
+    fn review(&self, _: &mut Call, _: &Arc<AdmissionRequest>) -> Result<Decision, Failure> {
         Err(Failure::not_exported())
     }
 

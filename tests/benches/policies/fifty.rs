@@ -13,8 +13,9 @@ use crate::admission::pod_creation::create_pods;
 use crate::tiny;
 
 /// Each with its key and its description. Every plugin of every set is asked about the pod.
-const SETS: [(&str, &str); 4] = [
+const SETS: [(&str, &str); 5] = [
     ("1", "one validator"),
+    ("2", "one validator and one mutator"),
     ("50", "45 validators and 5 mutators"),
     ("50_rego", "the same, with 30 Constraints among the validators"),
     ("50_mixed", "the same 50, with 3 selectors and both failure policies"),
@@ -61,7 +62,11 @@ async fn install(daemon: &Daemon, cluster: &ControlPlane, set: &str, round: u32)
     for file in fs::read_dir(daemon.plugins.path())? {
         fs::remove_file(file?.path())?;
     }
-    let count = if set == "1" { 1 } else { tiny::or(12, 50) };
+    let count = match set {
+        "1" => 1,
+        "2" => 2,
+        _ => tiny::or(12, 50),
+    };
     let in_rego = if set == "50_rego" { tiny::or(2, 30) } else { 0 };
     if in_rego > 0 {
         daemon

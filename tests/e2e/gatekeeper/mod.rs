@@ -2,6 +2,7 @@
 
 mod cluster;
 mod offline;
+mod parser;
 
 use std::path::PathBuf;
 

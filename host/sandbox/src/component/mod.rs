@@ -7,6 +7,7 @@ mod names;
 mod wasi;
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
 use quarterdeck_formats::admission::AdmissionRequest;
@@ -77,8 +78,12 @@ impl Evaluator for ComponentEvaluator {
         self.run(call, |store, at| export.load(&mut *store, at)?.call_subscribe(store))
     }
 
-    fn review(&self, call: &mut Call, request: &AdmissionRequest) -> Result<Decision, Failure> {
-        let request = admission::Request::from(request);
+    fn review(
+        &self,
+        call: &mut Call,
+        request: &Arc<AdmissionRequest>,
+    ) -> Result<Decision, Failure> {
+        let request = admission::Request::from(&**request);
         let export = exported(&self.exports.admission)?;
         let answer =
             self.run(call, |store, at| export.load(&mut *store, at)?.call_review(store, &request))?;

@@ -7,6 +7,8 @@ mod preview1;
 mod program;
 mod rego;
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use quarterdeck_formats::admission::AdmissionRequest;
 use serde::Deserialize;
@@ -96,7 +98,11 @@ impl Evaluator for KubewardenEvaluator {
         Ok(self.metadata.subscription())
     }
 
-    fn review(&self, call: &mut Call, request: &AdmissionRequest) -> Result<Decision, Failure> {
+    fn review(
+        &self,
+        call: &mut Call,
+        request: &Arc<AdmissionRequest>,
+    ) -> Result<Decision, Failure> {
         let program = match (&self.code, self.metadata.execution_mode) {
             (Code::Program(program), _) => program,
             (Code::Rego(code), ExecutionMode::Opa) => return rego::as_opa(code, call, request),

@@ -7,7 +7,7 @@ use quarterdeck_formats::admission::AdmissionRequest;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::opa::{Data, Rego, inventory};
+use crate::opa::{Data, Input, Rego, inventory};
 use crate::{Call, Decision, Failure, quote};
 
 pub(super) const NO_REASON: &str = "it gave no reason";
@@ -30,7 +30,7 @@ pub(super) fn as_gatekeeper(
     let (json, settings) = (request.to_json(), &call.configuration.settings);
     let input = format!(r#"{{"review":{json},"parameters":{settings}}}"#);
     let data = Data { parts: inventory::granted_objects(call)?, write: &inventory::as_gatekeeper };
-    let violations = code.evaluate(call, &input, data)?;
+    let violations = code.evaluate(call, Input { json: &input, ..Input::default() }, data)?;
     let violations = violations.as_array().map_or(&[][..], Vec::as_slice);
     let reasons =
         Vec::from_iter(violations.iter().map(|it| it["msg"].as_str().unwrap_or(NO_REASON)));
@@ -55,7 +55,8 @@ pub(super) fn as_opa(
     };
     let data =
         Data { parts: [vec![settings], inventory::granted_objects(call)?].concat(), write: &write };
-    let review = code.evaluate(call, &format!(r#"{{"request":{}}}"#, request.to_json()), data)?;
+    let json = &format!(r#"{{"request":{}}}"#, request.to_json());
+    let review = code.evaluate(call, Input { json, ..Input::default() }, data)?;
     decision(&review)
         .map_err(|error| Failure::BadAnswer(quote(&format!("reading its response: {error}"))))
 }

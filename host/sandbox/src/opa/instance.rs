@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use wasmtime::{
     AsContextMut, Caller, Extern, ExternType, Func, Memory, Module, Result, Store, TypedFunc, Val,
-    bail, format_err,
+    bail, ensure, format_err,
 };
 
 use super::builtins::Builtin;
@@ -27,6 +27,24 @@ pub struct Data<'a> {
     pub parts: Vec<Arc<str>>,
     /// Writes the document as JSON.
     pub write: &'a dyn Fn(&[Arc<str>]) -> String,
+}
+
+/// The document `input`.
+#[derive(Clone, Copy, Default)]
+pub struct Input<'a> {
+    /// An object.
+    pub json: &'a str,
+    /// The same object, from a [`Parser`](super::Parser) that suits the module.
+    pub parsed: Option<&'a Heap>,
+    /// Values to set in the object, each after its path. Both are JSON.
+    pub additions: &'a [(&'a str, &'a str)],
+}
+
+/// A stretch of one instance's memory that holds a parsed value.
+pub struct Heap {
+    start: u32,
+    bytes: Vec<u8>,
+    value: u32,
 }
 
 /// The exports that move values in and out.
@@ -57,6 +75,8 @@ struct Exports {
     set_data: TypedFunc<(u32, u32), ()>,
     eval: TypedFunc<u32, u32>,
     get_result: TypedFunc<u32, u32>,
+    /// Since version 1.1 of the ABI.
+    add_path: Option<TypedFunc<(u32, u32, u32), u32>>,
 }
 
 struct Parsed {
@@ -82,11 +102,44 @@ impl Instance {
     }
 
     pub fn list_builtins(&mut self, call: &mut Call) -> Result<Value, Failure> {
-        self.run(call, |store, exports, _| exports.builtins.call(store, ()))
+        self.dump(call, |store, exports, _| exports.builtins.call(store, ()))
     }
 
-    pub fn evaluate(&mut self, call: &mut Call, input: &str, data: Data) -> Result<Value, Failure> {
-        self.run(call, |store, exports, parsed| {
+    pub fn can_hold(&self, heap: &Heap) -> bool {
+        heap.lies_above(self.exports.base)
+    }
+
+    pub fn parse(&mut self, call: &mut Call, json: &str) -> Result<Heap, Failure> {
+        self.run(call, |store, Exports { values, base, set_heap, get_heap, .. }, data| {
+            *data = None;
+            set_heap.call(&mut *store, *base)?;
+            let booleans = values.put(&mut *store, "true")?.min(values.put(&mut *store, "false")?);
+            let (start, value) = (booleans.min(*base), values.put(&mut *store, json)?);
+            let end = get_heap.call(&mut *store, ())?;
+            let bytes = values.memory.data(&*store).get(start as usize..end as usize);
+            Ok(Heap {
+                start,
+                bytes: bytes.ok_or_else(|| format_err!("it has no heap"))?.into(),
+                value,
+            })
+        })
+    }
+
+    /// The input, as the guest sees it.
+    pub fn echo(&mut self, call: &mut Call, input: Input) -> Result<Value, Failure> {
+        self.dump(call, |store, exports, data| {
+            *data = None;
+            exports.put_input(store, exports.base, input)
+        })
+    }
+
+    pub fn evaluate(
+        &mut self,
+        call: &mut Call,
+        input: Input,
+        data: Data,
+    ) -> Result<Value, Failure> {
+        self.dump(call, |store, exports, parsed| {
             let is_same = |(a, b): (&Arc<str>, &Arc<str>)| Arc::ptr_eq(a, b) || a == b;
             let is_current = |it: &Parsed| {
                 it.parts.len() == data.parts.len() && it.parts.iter().zip(&data.parts).all(is_same)
@@ -95,8 +148,7 @@ impl Instance {
                 Some(current) => parsed.insert(current),
                 None => parsed.insert(exports.parse_data(store, data)?),
             };
-            exports.set_heap.call(&mut *store, *heap)?;
-            let input = exports.values.put(&mut *store, input)?;
+            let input = exports.put_input(store, *heap, input)?;
             let context = exports.new_context.call(&mut *store, ())?;
             exports.set_input.call(&mut *store, (context, input))?;
             exports.set_data.call(&mut *store, (context, *data))?;
@@ -105,22 +157,32 @@ impl Instance {
         })
     }
 
-    /// Runs `function` within the call's limits, and reads the value whose address that returns.
-    fn run(
+    /// Runs `function`, and reads the value whose address that returns.
+    fn dump(
         &mut self,
         call: &mut Call,
         function: impl FnOnce(&mut Store<Guest>, &Exports, &mut Option<Parsed>) -> Result<u32>,
     ) -> Result<Value, Failure> {
+        self.run(call, |store, exports, data| {
+            let address = function(store, exports, data)?;
+            let text = exports.values.dump_json.call(&mut *store, address)?;
+            let json = serde_json::from_slice(text_at(exports.values.memory.data(&*store), text)?);
+            Ok(json.map_err(|error| Failure::BadAnswer(error.to_string()))?)
+        })
+    }
+
+    /// Runs `function` within the call's limits.
+    fn run<T>(
+        &mut self,
+        call: &mut Call,
+        function: impl FnOnce(&mut Store<Guest>, &Exports, &mut Option<Parsed>) -> Result<T>,
+    ) -> Result<T, Failure> {
         let Self { store, exports, data } = self;
         let mut guest = Guest::new(call, Some(exports.values.clone()));
         guest.memory_used = store.data().memory_used;
         *store.data_mut() = guest;
         store.set_epoch_deadline(1);
-        let result = function(store, exports, data).and_then(|address| {
-            let text = exports.values.dump_json.call(&mut *store, address)?;
-            let json = serde_json::from_slice(text_at(exports.values.memory.data(&*store), text)?);
-            Ok(json.map_err(|error| Failure::BadAnswer(error.to_string()))?)
-        });
+        let result = function(store, exports, data);
         store.data_mut().forget_facts();
         store.data_mut().finish(call, result)
     }
@@ -185,7 +247,28 @@ impl Exports {
             set_data: export!("opa_eval_ctx_set_data"),
             eval: export!("eval"),
             get_result: export!("opa_eval_ctx_get_result"),
+            add_path: instance.get_typed_func(&mut *store, "opa_value_add_path").ok(),
         })
+    }
+
+    /// Empties the heap above `top`, and puts the input there.
+    fn put_input(&self, store: &mut Store<Guest>, top: u32, input: Input) -> Result<u32> {
+        self.set_heap.call(&mut *store, top)?;
+        let value = match input.parsed.filter(|it| it.lies_above(top)) {
+            Some(Heap { start, bytes, value }) => {
+                // This has the guest grow its memory, and allocate above the copy from now on.
+                self.values.malloc.call(&mut *store, start - top + u32::try_from(bytes.len())?)?;
+                self.values.memory.write(&mut *store, *start as usize, bytes)?;
+                *value
+            }
+            None => self.values.put(&mut *store, input.json)?,
+        };
+        for (path, json) in input.additions {
+            let add = self.add_path.as_ref().ok_or_else(|| format_err!("its ABI is too old"))?;
+            let added = (self.values.put(&mut *store, path)?, self.values.put(&mut *store, json)?);
+            ensure!(add.call(&mut *store, (value, added.0, added.1))? == 0, "it cannot set {path}");
+        }
+        Ok(value)
     }
 
     fn parse_data(&self, store: &mut Store<Guest>, Data { parts, write }: Data) -> Result<Parsed> {
@@ -193,6 +276,13 @@ impl Exports {
         self.set_heap.call(&mut *store, self.base)?;
         let value = self.values.put(&mut *store, &write(&parts))?;
         Ok(Parsed { parts, value, heap: self.get_heap.call(store, ())? })
+    }
+}
+
+impl Heap {
+    /// With some bytes to spare, for the allocator's note on the block that covers the copy.
+    fn lies_above(&self, top: u32) -> bool {
+        self.start.saturating_sub(top) >= 64
     }
 }
 

@@ -6,6 +6,7 @@
 mod builtins;
 mod instance;
 pub mod inventory;
+mod parser;
 mod sprintf;
 mod term;
 
@@ -19,8 +20,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-pub use self::instance::Data;
 use self::instance::{Builtins, Instance};
+pub use self::instance::{Data, Heap, Input};
+pub use self::parser::Parser;
 use crate::{Call, Context, Failure, Limits, NoFacts, Sandbox, quote};
 
 /// More instances than this are made only in a burst, and are not kept.
@@ -40,8 +42,7 @@ impl Rego {
     pub fn compile(sandbox: &Sandbox, wasm: &[u8]) -> Result<Self> {
         let digest = format!("sha256:{:x}", Sha256::digest(wasm));
         let module = sandbox.core_module(&sandbox.lasting, &digest, wasm)?;
-        let context = Context::new(Arc::new(NoFacts), Instant::now() + 100 * LOAD_LIMITS.timeout);
-        let mut call = Call::new(Arc::default(), context, LOAD_LIMITS);
+        let mut call = loading_call();
         let listed = Instance::new(&module, Arc::default(), &mut call)
             .and_then(|mut it| it.list_builtins(&mut call))
             .context("asking for its builtins")?;
@@ -68,18 +69,33 @@ impl Rego {
     }
 
     /// The value of the entry point for an input, or null if that is undefined.
-    pub fn evaluate(&self, call: &mut Call, input: &str, data: Data) -> Result<Value, Failure> {
+    pub fn evaluate(&self, call: &mut Call, input: Input, data: Data) -> Result<Value, Failure> {
+        let mut results = self.with_instance(call, |it, call| it.evaluate(call, input, data))?;
+        Ok(results.pointer_mut("/0/result").map(Value::take).unwrap_or_default())
+    }
+
+    fn instance(&self, call: &mut Call) -> Result<Instance, Failure> {
+        Instance::new(&self.module, self.builtins.clone(), call)
+    }
+
+    fn with_instance<T>(
+        &self,
+        call: &mut Call,
+        run: impl FnOnce(&mut Instance, &mut Call) -> Result<T, Failure>,
+    ) -> Result<T, Failure> {
         let idle = self.idle.lock().pop().filter(|it| it.memory() <= call.limits.memory);
-        let mut instance = match idle {
-            Some(instance) => instance,
-            None => Instance::new(&self.module, self.builtins.clone(), call)?,
-        };
+        let mut instance = idle.map_or_else(|| self.instance(call), Ok)?;
         // After a trap the instance is in no known state, and is dropped here.
-        let mut results = instance.evaluate(call, input, data)?;
+        let result = run(&mut instance, call)?;
         let mut idle = self.idle.lock();
         if idle.len() < MAX_IDLE && !instance.is_bloated() {
             idle.push(instance);
         }
-        Ok(results.pointer_mut("/0/result").map(Value::take).unwrap_or_default())
+        Ok(result)
     }
+}
+
+fn loading_call() -> Call {
+    let context = Context::new(Arc::new(NoFacts), Instant::now() + 100 * LOAD_LIMITS.timeout);
+    Call::new(Arc::default(), context, LOAD_LIMITS)
 }
