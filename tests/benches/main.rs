@@ -3,6 +3,7 @@
 mod admission;
 mod capacity;
 mod faults;
+mod gangs;
 mod languages;
 mod load;
 mod opa;
@@ -42,6 +43,8 @@ enum Benchmark {
     Reload(reload::Options),
     /// Training and inference jobs on thousands of nodes, and speed against kube-scheduler
     Scheduling(scheduling::Options),
+    /// Gangs of three teams under kills of the leader, and spreading and preemption against kube-scheduler
+    Gangs(gangs::Options),
     /// An oversubscribed mix sent through a virtual node
     Capacity(capacity::Options),
     /// A node pool under kills and failures, and what batching saves
@@ -76,6 +79,7 @@ async fn run(benchmark: Benchmark) -> Result<()> {
         Benchmark::Policies(options) => policies::run(&options).await?,
         Benchmark::Reload(options) => reload::run(&options).await?,
         Benchmark::Scheduling(options) => scheduling::run(&options).await?,
+        Benchmark::Gangs(options) => gangs::run(&options).await?,
         Benchmark::Victims(options) => victims::run(&options).await?,
         Benchmark::Capacity(options) => capacity::run(&options).await?,
         Benchmark::Pools(options) => pools::run(&options).await?,

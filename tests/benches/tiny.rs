@@ -11,6 +11,7 @@ pub fn flags(benchmark: &str) -> Option<&'static str> {
         "policies" => "--rounds 1 --seconds 1 --connections 2 --pods 5",
         "reload" => "--swaps 2 --cold-swaps 1 --connections 2",
         "scheduling" => "--nodes 13 --rounds 1 --backlog 10",
+        "gangs" => "--gangs 8 --kills 0 --preemptions 2 --rounds 1",
         "capacity" => "--releases 2",
         "pools" => "--cycles 1",
         "topology" => "--cases 10",

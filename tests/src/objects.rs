@@ -54,6 +54,27 @@ pub fn pod_asking(name: &str, scheduler: &str, resources: &Value) -> Value {
     pod
 }
 
+/// The resource that [`gpu_node`] offers.
+pub const GPU: &str = "nvidia.com/gpu";
+
+/// A [`node`] with GPUs, and with enough of all else.
+pub fn gpu_node(name: &str, gpus: u32) -> Value {
+    node_with(name, &json!({"cpu": 96, "memory": "768Gi", GPU: gpus}))
+}
+
+/// The pods of a Job that is a gang, for Quarterdeck's scheduler. They are labelled `gang=NAME`.
+pub fn gang(name: &str, size: usize, gpus_each: u32) -> impl Iterator<Item = Value> + use<> {
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": name, "uid": name, "controller": true});
+    let annotations = json!({"quarterdeck.dev/min-member": size.to_string()});
+    let member = json!({"metadata": {"labels": {"gang": name}, "annotations": annotations, "ownerReferences": [owner]}});
+    let (name, asks) = (
+        name.to_owned(),
+        json!({"cpu": 4 * gpus_each, "memory": format!("{}Gi", 32 * gpus_each), GPU: gpus_each}),
+    );
+    (0..size)
+        .map(move |at| merged(pod_asking(&format!("{name}-{at}"), "quarterdeck", &asks), &member))
+}
+
 /// A [`pod`] whose container is privileged.
 pub fn privileged_pod(name: &str) -> Value {
     let mut pod = pod(name);

@@ -27,8 +27,13 @@ Usage: cargo xtask TASK
                      Fuzz quantities, frames, metrics, lists and log, for that long each";
 
 /// The end-to-end tests that run the binary on files or on saved objects.
-const WITHOUT_CONTROL_PLANE: [&str; 4] =
-    ["admission::pipeline::", "commands::", "::offline::", "production::sources::"];
+const WITHOUT_CONTROL_PLANE: [&str; 5] = [
+    "scheduling::together::",
+    "admission::pipeline::",
+    "commands::",
+    "::offline::",
+    "production::sources::",
+];
 
 fn main() -> ExitCode {
     let args: Vec<_> = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned()).collect();

@@ -55,7 +55,16 @@
     - {apiGroups: [""], resources: [pods/binding], verbs: [create]}
     {{- end }}
     {{- if $schedules }}
-    - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+    - {apiGroups: [""], resources: [pods/status, persistentvolumes, persistentvolumeclaims], verbs: [patch]}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csistoragecapacities], verbs: [list, watch]}
+    - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [get, list, watch]}
+    - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [get, list, watch]}
+    - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch, patch]}
+    - {apiGroups: [scheduling.k8s.io, scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups/status], verbs: [patch]}
+    {{- if dig "scheduler" "preemption" false $config }}
+    - {apiGroups: [""], resources: [pods], verbs: [delete]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+    {{- end }}
     {{- end }}
     {{- if $extends }}
     - {apiGroups: [""], resources: [nodes], verbs: [patch]}

@@ -165,7 +165,8 @@ impl Case {
                 }
             };
         let model = Model::of_manifests(objects)?;
-        model.follow_storage()?;
+        model.follow_storage().and_then(|()| model.follow_provisioning())?;
+        model.follow_gangs();
         for query in facts::queries(&plugin) {
             model.require(&query).await;
         }

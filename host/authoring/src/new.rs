@@ -41,6 +41,10 @@ pub fn run(Args { folder, lang: language, interface: interfaces }: Args) -> Resu
     };
     let sources = template(&format!("{language_name}/template"))?;
     for &interface in interfaces {
+        ensure!(
+            Interface::DECISIONS.contains(&interface),
+            "there is no {interface} template; start from the scheduling template for Rust"
+        );
         let has_sample = sources.iter().any(|(path, _)| names(&path.to_string_lossy(), interface));
         ensure!(
             has_sample,
@@ -48,7 +52,7 @@ pub fn run(Args { folder, lang: language, interface: interfaces }: Args) -> Resu
         );
     }
     let is_wanted = |text: &str| {
-        Interface::ALL.into_iter().all(|it| interfaces.contains(&it) || !names(text, it))
+        Interface::DECISIONS.into_iter().all(|it| interfaces.contains(&it) || !names(text, it))
     };
     for (path, bytes) in sources.into_iter().chain(template("every/template")?) {
         if is_wanted(&path.to_string_lossy()) {

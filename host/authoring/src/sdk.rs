@@ -48,7 +48,7 @@ pub fn write(project: &Project) -> Result<()> {
     copy(&WIT, WIT_FOLDER)?;
     project.write(
         format!("{WIT_FOLDER}/project.wit"),
-        world(WORLD, &project.interfaces) + &world(WHOLE_WORLD, &Interface::ALL),
+        world(WORLD, &project.interfaces) + &world(WHOLE_WORLD, &Interface::DECISIONS),
     )?;
     let own =
         LANGUAGES.get_dir(format!("{language}/sdk")).context("the SDK is not in this binary")?;

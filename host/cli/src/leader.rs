@@ -50,6 +50,7 @@ impl Controllers {
                 .and_then(|it| it.error())
                 .or_else(|| self.gatekeeper_objects.as_ref()?.error()),
             audit_error: self.admission.audit_error(),
+            waiting_gangs: self.scheduling.waiting_gangs(),
             pools: self.pools.status(),
             capacity_reports: self.capacity.status(),
             ..status
@@ -124,7 +125,13 @@ impl Leader {
         extender.send_replace(Some(started.clone()));
         let scheduler = config.scheduler.enabled.then(|| {
             let (scheduling, config) = (scheduling.clone(), config.scheduler.clone());
-            tokio::spawn(direct::run(scheduling, config, leadership.clone(), events.clone()))
+            tokio::spawn(direct::run(
+                scheduling,
+                config,
+                leadership.clone(),
+                events.clone(),
+                self.loads.clone(),
+            ))
         });
 
         leadership.ending.cancelled().await;

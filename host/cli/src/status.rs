@@ -44,6 +44,8 @@ pub struct Status {
     pub capacity_reports: Vec<ReportStatus>,
     /// The objects that the model holds without some of their fields.
     pub unreadable: Vec<String>,
+    /// Why the first few gangs wait.
+    pub waiting_gangs: Vec<String>,
 }
 
 impl Status {

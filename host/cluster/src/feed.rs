@@ -6,10 +6,12 @@ use std::sync::Arc;
 use quarterdeck_formats::Labels;
 use serde::Deserialize;
 
+use crate::budget::Budget;
 use crate::meta::Metadata;
+use crate::provisioning::{Capacity, Class, Driver};
 use crate::storage::{AttachLimits, Claim, Volume};
 use crate::unreadable::{Partial, read};
-use crate::{Key, Node, Pod, Query, Unreadable, objects};
+use crate::{Key, Membership, Node, Pod, Query, Unreadable, objects};
 
 /// One stream of objects into the model.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -26,6 +28,16 @@ pub enum Feed {
     Volumes,
     /// CSINodes.
     AttachLimits,
+    /// StorageClasses.
+    Classes,
+    /// CSIDrivers.
+    Drivers,
+    /// CSIStorageCapacities.
+    Capacities,
+    /// PodDisruptionBudgets.
+    Budgets,
+    /// The gangs of the pods that have succeeded.
+    SucceededPods,
     /// Whole objects, for plugins.
     Objects(Query),
 }
@@ -56,6 +68,11 @@ pub(crate) enum Object {
     Claim(Option<Claim>),
     Volume(Option<Volume>),
     AttachLimits(Option<AttachLimits>),
+    Class(Option<Class>),
+    Driver(Option<Driver>),
+    Capacity(Option<Capacity>),
+    Budget(Option<Budget>),
+    Succeeded(Option<Arc<Membership>>),
     Whole(Option<Arc<str>>),
 }
 
@@ -66,15 +83,22 @@ impl Feed {
     /// The feeds that it takes to place a pod that has volumes.
     pub const STORAGE: [Self; 3] = [Self::Claims, Self::Volumes, Self::AttachLimits];
 
+    /// The feeds that it also takes if a claim has no volume yet.
+    pub const PROVISIONING: [Self; 3] = [Self::Classes, Self::Drivers, Self::Capacities];
+
     /// The `apiVersion` and `kind` of its objects, unless they are whole objects for plugins.
     pub fn kind(&self) -> Option<(&'static str, &'static str)> {
         Some(match self {
             Self::Nodes => ("v1", "Node"),
-            Self::Pods => ("v1", "Pod"),
+            Self::Pods | Self::SucceededPods => ("v1", "Pod"),
             Self::Namespaces => ("v1", "Namespace"),
             Self::Claims => ("v1", "PersistentVolumeClaim"),
             Self::Volumes => ("v1", "PersistentVolume"),
             Self::AttachLimits => ("storage.k8s.io/v1", "CSINode"),
+            Self::Classes => ("storage.k8s.io/v1", "StorageClass"),
+            Self::Drivers => ("storage.k8s.io/v1", "CSIDriver"),
+            Self::Capacities => ("storage.k8s.io/v1", "CSIStorageCapacity"),
+            Self::Budgets => ("policy/v1", "PodDisruptionBudget"),
             Self::Objects(_) => return None,
         })
     }
@@ -101,6 +125,14 @@ impl Feed {
             Self::Claims => present(json, Claim::parse, Object::Claim)?,
             Self::Volumes => present(json, Volume::parse, Object::Volume)?,
             Self::AttachLimits => present(json, AttachLimits::parse, Object::AttachLimits)?,
+            Self::Classes => present(json, read, Object::Class)?,
+            Self::Drivers => present(json, read, Object::Driver)?,
+            Self::Capacities => present(json, read, Object::Capacity)?,
+            Self::Budgets => present(json, read, Object::Budget)?,
+            Self::SucceededPods => {
+                let pod = json.map(|json| Pod::parse(key.clone(), json)).transpose()?;
+                (Object::Succeeded(pod.filter(|it| it.succeeded).and_then(|it| it.gang)), None)
+            }
             Self::Objects(query) => {
                 let json = json.map(|json| objects::normalise(query, json)).transpose()?;
                 (Object::Whole(json), None)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use imbl::ordmap::DiffItem;
 
-use crate::{Key, Pod};
+use crate::{GangKey, GangKind, Key, Membership, Pod};
 
 #[derive(Debug, Default, Clone)]
 pub(crate) struct Ledger {
@@ -12,6 +12,55 @@ pub(crate) struct Ledger {
     /// Pods that have been given a node, and whose binding the watch has not yet shown.
     pub reservations: imbl::HashMap<Key, Arc<str>>,
     pub waiting: Waiting,
+    /// Waiting pods that are counted on a node already, so that no other pod takes what is freed there.
+    pub nominations: imbl::HashMap<Key, Arc<str>>,
+    /// Victims whose deletion the watch has not yet shown, each as the API server has it.
+    pub evicting: imbl::HashMap<Key, Arc<Pod>>,
+    pub members: Members,
+    pub succeeded: Members,
+}
+
+/// Pods by their gang.
+#[derive(Debug, Default, Clone)]
+pub(crate) struct Members {
+    by_gang: imbl::OrdMap<(GangKey, Key), Arc<Membership>>,
+    pub by_pod: imbl::HashMap<Key, Arc<Membership>>,
+}
+
+impl Members {
+    /// Returns whether anything changed.
+    pub fn set(&mut self, pod: &Key, membership: Option<&Arc<Membership>>) -> bool {
+        if self.by_pod.get(pod) == membership {
+            return false;
+        }
+        if let Some(old) = self.by_pod.remove(pod) {
+            self.by_gang.remove(&(old.key.clone(), pod.clone()));
+        }
+        if let Some(new) = membership {
+            self.by_pod.insert(pod.clone(), new.clone());
+            self.by_gang.insert((new.key.clone(), pod.clone()), new.clone());
+        }
+        true
+    }
+
+    pub fn of<'a>(
+        &'a self,
+        gang: &GangKey,
+    ) -> impl Iterator<Item = (&'a Key, &'a Arc<Membership>)> + use<'a> {
+        let (from, gang) = (self.by_gang.range((gang.clone(), Key::default())..), gang.clone());
+        from.take_while(move |((its, _), _)| *its == gang).map(|((_, pod), it)| (pod, it))
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = GangKind> {
+        use GangKind::{Controller, PodGroup, SchedulerPlugins, Volcano, Workload};
+        let has = |&kind: &GangKind| {
+            let first = GangKey { kind, object: Key::default(), part: Arc::default() };
+            self.by_gang
+                .get_next(&(first, Key::default()))
+                .is_some_and(|((it, _), _)| it.kind == kind)
+        };
+        [SchedulerPlugins, Volcano, PodGroup, Workload, Controller].into_iter().filter(has)
+    }
 }
 
 /// The pods that have neither a node nor a reservation.

@@ -3,13 +3,16 @@
 //! A [`Model`] changes as events arrive. A [`Snapshot`] of it never does, costs next to nothing to
 //! take, and shares all that it can with the snapshots before and after it.
 
+mod budget;
 pub mod capacity;
 mod column;
 mod features;
 mod feed;
 mod fit;
+mod gang;
 mod latest;
 mod ledger;
+mod membership;
 mod memo;
 mod meta;
 mod model;
@@ -20,6 +23,7 @@ mod objects;
 mod pod;
 mod pod_json;
 mod pod_rules;
+mod provisioning;
 mod remotes;
 mod replica;
 mod report;
@@ -32,26 +36,34 @@ mod storage;
 mod taint;
 mod template;
 mod unreadable;
+mod usage;
 mod virtual_nodes;
 mod watch;
 
+pub use budget::Budgets;
 pub use features::Features;
 pub use feed::{Feed, Progress};
 pub use fit::{
-    Fit, Obstacle, UnboundClaims, insufficient_resource, preemption_would_help, suits_any,
+    Fit, Obstacle, UnboundClaims, insufficient_resource, preemption_would_help, preferences,
+    suits_any,
 };
+pub use gang::{Gang, Group};
 pub use ledger::Waiting;
+pub use membership::{GangKey, GangKind, Membership};
 pub use memo::LabelColumn;
-pub use meta::{DELETION_COST, Key, MARK};
+pub use meta::{DELETION_COST, Key, MARK, MIN_MEMBER};
 pub use model::Model;
 pub use node::Node;
 pub use node_table::{Feasible, NodeTable, Row};
 pub use objects::{Objects, Query};
-pub use pod::{Demand, Pending, Pod};
+pub use pod::{Demand, PREEMPTED, Pending, Pod};
 pub use remotes::{Remote, Remotes};
 pub use replica::{Replica, Standing};
+pub use reservations::Placement;
 pub use resources::Resources;
 pub use snapshot::{Snapshot, Versions};
+pub use storage::{SELECTED_NODE, VolumeChoice};
 pub use taint::Taint;
 pub use template::pod_of;
 pub use unreadable::Unreadable;
+pub use usage::Usage;

@@ -59,6 +59,11 @@ impl LabelColumn {
         column
     }
 
+    /// One more than the highest id.
+    pub(crate) fn ids(&self) -> usize {
+        self.values.len() + 1
+    }
+
     /// The id of one node's value.
     pub fn of(&self, node: u32) -> u32 {
         self.by_node.get(node as usize).copied().unwrap_or_default()

@@ -48,6 +48,8 @@ pub(crate) struct Metadata {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Owner {
+    #[serde(rename = "apiVersion")]
+    pub api_version: Box<str>,
     pub kind: Box<str>,
     pub name: Box<str>,
     pub uid: Box<str>,
@@ -60,18 +62,24 @@ pub(crate) struct Annotations {
     pub fingerprint: u64,
     pub cost: Option<i32>,
     pub mark: Option<Box<str>>,
+    pub min_member: Option<Box<str>>,
+    pub volcano_group: Option<Box<str>>,
+    pub volcano_task: Option<Box<str>>,
 }
 
 impl<'de> Deserialize<'de> for Annotations {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = <&RawValue>::deserialize(deserializer)?.get();
         let fingerprint = BuildHasherDefault::<DefaultHasher>::new().hash_one(json);
-        if !json.contains(DELETION_COST) && !json.contains(MARK) {
+        if ![DELETION_COST, MARK, MIN_MEMBER, VOLCANO_GROUP].iter().any(|key| json.contains(key)) {
             return Ok(Self { fingerprint, ..Self::default() });
         }
         let all: Labels = serde_json::from_str(json).map_err(serde::de::Error::custom)?;
         let cost = all.get(DELETION_COST).and_then(|cost| cost.parse().ok());
-        Ok(Self { fingerprint, cost, mark: all.get(MARK).map(Into::into) })
+        let [mark, min_member, volcano_group, volcano_task] =
+            [MARK, MIN_MEMBER, VOLCANO_GROUP, "volcano.sh/task-spec"]
+                .map(|key| all.get(key).map(Into::into));
+        Ok(Self { fingerprint, cost, mark, min_member, volcano_group, volcano_task })
     }
 }
 
@@ -83,7 +91,11 @@ impl Metadata {
 
     /// The kind of the object that controls this one.
     pub fn controller_kind(&self) -> Option<&str> {
-        self.owner_references.iter().find(|owner| owner.controller).map(|owner| &*owner.kind)
+        self.controller().map(|owner| &*owner.kind)
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().find(|owner| owner.controller)
     }
 }
 
@@ -96,6 +108,11 @@ pub const DELETION_COST: &str = "controller.kubernetes.io/pod-deletion-cost";
 
 /// The annotation in which Quarterdeck notes that it set the cost, and what that was before.
 pub const MARK: &str = "quarterdeck.dev/mark";
+
+/// The annotation that makes the pods of one controller, such as a Job, a gang of this minimum.
+pub const MIN_MEMBER: &str = "quarterdeck.dev/min-member";
+
+const VOLCANO_GROUP: &str = "scheduling.k8s.io/group-name";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

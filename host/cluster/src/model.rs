@@ -12,7 +12,7 @@ use tokio::task::JoinSet;
 
 use crate::feed::Update;
 use crate::latest::Latest;
-use crate::{Feed, Key, Pod, Progress, Query, Remotes, Snapshot, watch};
+use crate::{Feed, Key, Placement, Pod, Progress, Query, Remotes, Snapshot, watch};
 
 /// The latest [`Snapshot`]. Dropping the model stops its watches.
 pub struct Model {
@@ -88,16 +88,35 @@ impl Model {
         Feed::STORAGE.into_iter().try_for_each(|feed| self.start(feed))
     }
 
+    /// Also keeps what it takes to find a volume for an unbound claim.
+    pub fn follow_provisioning(&self) -> Result<()> {
+        Feed::PROVISIONING.into_iter().try_for_each(|feed| self.start(feed))
+    }
+
+    /// Also keeps PodDisruptionBudgets.
+    pub fn follow_budgets(&self) -> Result<()> {
+        self.start(Feed::Budgets)
+    }
+
+    /// Also keeps the groups of the gangs that have a pod now, and the members that have succeeded.
+    pub fn follow_gangs(&self) {
+        for kind in Vec::from_iter(self.snapshot().gang_kinds()) {
+            kind.queries().for_each(|query| self.keep(&query));
+            // The feed of pods has read the same objects already, so this cannot fail on them.
+            let _ = self.start(Feed::SucceededPods);
+        }
+    }
+
     /// Counts waiting pods as being on nodes, each until the watch shows it bound or gone, or it is
     /// [released](Self::release). If any of the pods is no longer waiting, none is reserved, and the
     /// result is false. No snapshot shows only some of the reservations.
-    pub fn reserve<'a>(&self, pods: impl Iterator<Item = (&'a Pod, &'a Arc<str>)> + Clone) -> bool {
+    pub fn reserve(&self, placements: &[Placement]) -> bool {
         self.latest.0.send_if_modified(|it| {
             let is_waiting =
                 |pod: &Pod| it.waiting().get(&pod.key).is_some_and(|it| it.uid == pod.uid);
-            let all_wait = pods.clone().all(|(pod, _)| is_waiting(pod));
-            for (pod, node) in pods.filter(|_| all_wait) {
-                Arc::make_mut(it).set_reservation(pod, Some(node.clone()));
+            let all_wait = placements.iter().all(|it| is_waiting(&it.pod));
+            for placement in placements.iter().filter(|_| all_wait) {
+                Arc::make_mut(it).reserve(placement);
             }
             all_wait
         })
@@ -106,6 +125,51 @@ impl Model {
     /// Ends the reservation of a pod whose binding failed.
     pub fn release(&self, pod: &Pod) {
         self.latest.0.send_if_modified(|it| Arc::make_mut(it).set_reservation(pod, None));
+    }
+
+    /// Ends the reservation of a pod whose binding failed, and keeps its resources for another try.
+    pub fn release_to_nomination(&self, Placement { pod, node, .. }: &Placement) {
+        self.latest.edit(|snapshot| {
+            snapshot.set_reservation(pod, None);
+            snapshot.nominate(pod, Some(node));
+        });
+    }
+
+    /// Replaces the [nominations](Snapshot::nomination) of some waiting pods, and counts their
+    /// victims as terminating. A victim that has only a nomination loses that.
+    pub fn nominate(&self, pods: &[Arc<Pod>], placements: &[Placement], victims: &[Arc<Pod>]) {
+        let nodes = HashMap::<_, _>::from_iter(placements.iter().map(|it| (&it.pod.key, &it.node)));
+        self.latest.edit(|snapshot| {
+            for victim in victims {
+                match snapshot.node_of(&victim.key) {
+                    Some(_) => snapshot.set_evicting(victim, true),
+                    None => snapshot.nominate(victim, None),
+                }
+            }
+            pods.iter().for_each(|pod| snapshot.nominate(pod, nodes.get(&pod.key).copied()));
+        });
+    }
+
+    /// Ends the nominations of those pods that have one.
+    pub fn end_nominations<'a>(&self, pods: impl IntoIterator<Item = &'a Arc<Pod>>) {
+        self.latest.0.send_if_modified(|it| {
+            let nominated =
+                Vec::from_iter(pods.into_iter().filter(|pod| it.nomination(&pod.key).is_some()));
+            nominated.iter().for_each(|pod| Arc::make_mut(it).nominate(pod, None));
+            !nominated.is_empty()
+        });
+    }
+
+    /// Ends every nomination, and counts every victim that was not deleted as running again.
+    pub fn forget_preemptions(&self) {
+        let snapshot = self.snapshot();
+        self.end_nominations(snapshot.nominated());
+        snapshot.ledger.evicting.values().for_each(|it| self.spare(it));
+    }
+
+    /// Counts a victim as running again, because it was not deleted.
+    pub fn spare(&self, victim: &Pod) {
+        self.latest.edit(|snapshot| snapshot.set_evicting(victim, false));
     }
 
     /// Changes what is known of remote clusters.

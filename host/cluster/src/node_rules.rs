@@ -1,6 +1,6 @@
 //! A pod's constraints on a node's labels and taints.
 
-use quarterdeck_formats::{Labels, Requirement};
+use quarterdeck_formats::{Labels, Operator, Requirement};
 use serde::Deserialize;
 
 use crate::{Features, Node, Taint};
@@ -18,12 +18,12 @@ pub(crate) struct NodeRules {
 #[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct NodeSelector {
-    node_selector_terms: Vec<Leadership>,
+    node_selector_terms: Vec<Term>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Leadership {
+struct Term {
     match_expressions: Vec<Requirement>,
     match_fields: Vec<Requirement>,
 }
@@ -52,6 +52,12 @@ impl NodeRules {
         taints.all(|it| self.tolerates(&it.key, &it.value, &it.effect))
     }
 
+    /// How many `PreferNoSchedule` taints of a node it does not tolerate.
+    pub fn discouragements(&self, node: &Node) -> usize {
+        let taints = node.taints.iter().filter(|it| &*it.effect == "PreferNoSchedule");
+        taints.filter(|it| !self.tolerates(&it.key, &it.value, &it.effect)).count()
+    }
+
     pub fn tolerates_cordon(&self) -> bool {
         self.tolerates("node.kubernetes.io/unschedulable", "", "NoSchedule")
     }
@@ -76,6 +82,16 @@ fn integer(text: &str) -> Option<i64> {
 }
 
 impl NodeSelector {
+    /// Labels of which every node that matches has at least one, if the terms show any.
+    pub fn telling_labels(&self) -> Option<Vec<(&str, &str)>> {
+        let mut labels = Vec::new();
+        for term in &self.node_selector_terms {
+            let listing = term.match_expressions.iter().find(|it| it.operator == Operator::In)?;
+            labels.extend(listing.values.iter().map(|value| (&*listing.key, &**value)));
+        }
+        Some(labels)
+    }
+
     /// Any one term is enough, but an empty term matches nothing. Without a `name`, `matchFields`
     /// is ignored, as kube-scheduler does for volumes.
     pub fn matches(&self, name: Option<&str>, labels: &Labels) -> bool {

@@ -4,17 +4,16 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quarterdeck_formats::Selector;
+use quarterdeck_formats::{Operator, Selector};
 
 use crate::column::Column;
 use crate::memo::Memo;
 use crate::node_rules::NodeRules;
 use crate::pod::HostPort;
 use crate::pod_json::Protocol;
-use crate::{Features, Key, LabelColumn, Node, Pod};
-
-/// The resource that each pod takes one of.
-pub(crate) const POD_SLOTS: &str = "pods";
+use crate::resources::POD_SLOTS;
+use crate::usage::PodIndex;
+use crate::{Features, Key, LabelColumn, Node, Pod, Usage};
 
 /// A node's name and what is known under it.
 #[derive(Debug, Clone)]
@@ -67,12 +66,20 @@ pub struct NodeTable {
     priorities: imbl::OrdMap<i32, i64>,
     /// The pods that keep others away, each with its node.
     repelling: imbl::HashMap<Key, (u32, Arc<Pod>)>,
+    index: PodIndex,
     pub(crate) memos: Arc<Memos>,
 }
+
+/// A pod's rules, a constraint's two policies, and the topology keys that a node must have.
+type SpreadKey = (Arc<NodeRules>, [bool; 2], Vec<Box<str>>);
 
 #[derive(Debug, Default)]
 pub(crate) struct Memos {
     pub screens: Memo<Arc<NodeRules>, Feasible>,
+    /// By node, whether a spread constraint counts it.
+    pub spread: Memo<SpreadKey, Vec<bool>>,
+    /// The nodes that have a `PreferNoSchedule` taint.
+    pub discouraging: Memo<(), Vec<u32>>,
     labels: Memo<String, LabelColumn>,
     selections: Memo<Selector, Vec<u32>>,
 }
@@ -159,14 +166,48 @@ impl NodeTable {
         self.ports.get(&port.number).map(|(_, by_node)| by_node)
     }
 
-    pub(crate) fn lowest_priority(&self) -> Option<i32> {
+    /// The lowest priority of any pod on a node.
+    pub fn lowest_priority(&self) -> Option<i32> {
         self.priorities.get_min().map(|(priority, _)| *priority)
     }
 
-    pub(crate) fn pods_with_anti_affinity(&self) -> impl Iterator<Item = (&Node, &Pod)> {
-        self.repelling
-            .values()
-            .filter_map(|(index, pod)| Some((self.row(*index)?.node.as_deref()?, &**pod)))
+    /// What the pods of a namespace request, of those that are on a node or on their way to one.
+    pub fn namespace_usage(&self, namespace: &str) -> Arc<Usage> {
+        self.index.of_namespace(namespace)
+    }
+
+    /// The same for the pods with a label, in one namespace or in all.
+    pub fn label_usage(&self, namespace: Option<&str>, key: &str, value: &str) -> Arc<Usage> {
+        self.index.of_label(key).map(|it| it.usage(value, namespace)).unwrap_or_else(|| {
+            let pods = placed(&self.rows).filter(|(_, pod)| {
+                pod.labels.get(key) == Some(value)
+                    && namespace.is_none_or(|it| *it == *pod.key.namespace)
+            });
+            let mut usage = Usage::default();
+            pods.for_each(|(_, pod)| usage.count(pod, 1));
+            usage.into()
+        })
+    }
+
+    /// The pods that a selector takes in, each with the index of its node.
+    pub(crate) fn selected<'a>(
+        &'a self,
+        selector: &'a Selector,
+    ) -> impl Iterator<Item = (u32, &'a Arc<Pod>)> {
+        let single = selector.match_expressions.iter().filter_map(|it| match &it.values[..] {
+            [value] if it.operator == Operator::In => Some((&*it.key, &**value)),
+            _ => None,
+        });
+        let label =
+            selector.match_labels.iter().chain(single).min_by_key(|(key, _)| !self.index.has(key));
+        let indexed = label.and_then(|(key, value)| Some(self.index.of_label(key)?.pods(value)));
+        let all = indexed.is_none().then(|| placed(&self.rows));
+        let pods = indexed.into_iter().flatten().chain(all.into_iter().flatten());
+        pods.filter(|(_, pod)| selector.matches(&pod.labels))
+    }
+
+    pub(crate) fn pods_with_anti_affinity(&self) -> impl Iterator<Item = (u32, &Pod)> {
+        self.repelling.values().map(|(index, pod)| (*index, &**pod))
     }
 
     /// Returns whether anything changed. Most node events are heartbeats, which change nothing.
@@ -183,6 +224,7 @@ impl NodeTable {
     }
 
     pub(crate) fn add_pod(&mut self, node: &Arc<str>, pod: Arc<Pod>) {
+        self.index.catch_up(|| placed(&self.rows));
         let index = self.edit(node, |row| row.pods.push(pod.clone()));
         self.count_pod(index, &pod, 1);
         if !pod.anti_affinity.is_empty() {
@@ -190,13 +232,14 @@ impl NodeTable {
         }
     }
 
-    pub(crate) fn remove_pod(&mut self, node: &Arc<str>, pod: &Pod) {
+    pub(crate) fn remove_pod(&mut self, node: &Arc<str>, pod: &Arc<Pod>) {
         let index = self.edit(node, |row| row.pods.retain(|other| other.key != pod.key));
         self.count_pod(index, pod, -1);
         self.repelling.remove(&pod.key);
     }
 
-    fn count_pod(&mut self, index: u32, pod: &Pod, change: i64) {
+    fn count_pod(&mut self, index: u32, pod: &Arc<Pod>, change: i64) {
+        self.index.count(index, pod, change.into());
         for port in &pod.host_ports {
             let (total, by_node) = self.ports.entry(port.number).or_default();
             *by_node.get_mut(index) += change;
@@ -230,6 +273,11 @@ impl NodeTable {
         }
         index
     }
+}
+
+fn placed(rows: &Column<Option<Arc<Row>>>) -> impl Iterator<Item = (u32, &Arc<Pod>)> {
+    let rows = (0..).zip(rows.iter()).filter_map(|(index, row)| Some((index, row.as_deref()?)));
+    rows.flat_map(|(index, row)| row.pods.iter().map(move |pod| (index, pod)))
 }
 
 /// Counts the whole row again, since sums that may have saturated cannot be taken apart.

@@ -8,7 +8,10 @@ use crate::meta::milliseconds;
 use crate::node_rules::NodeRules;
 use crate::pod_json::{Object, Protocol, Spec};
 use crate::pod_rules::{PodTerm, Spread};
-use crate::{Key, Replica, Resources, Unreadable, requests, unreadable};
+use crate::{Key, Membership, Replica, Resources, Unreadable, requests, unreadable};
+
+/// The message of the `DisruptionTarget` condition that Quarterdeck gives a victim.
+pub const PREEMPTED: &str = "Quarterdeck: preempting to accommodate another pod";
 
 /// A pod, cut down to what decisions need.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -35,10 +38,19 @@ pub struct Pod {
     pub requests: Resources,
     /// Whether it is being deleted. Until it is gone it still holds its resources.
     pub terminating: bool,
+    /// When its grace period ends, if the API server has shown that it is being deleted.
+    pub deletion: Option<u64>,
+    /// Whether Quarterdeck has chosen it as a victim.
+    pub preempted: bool,
+    /// Whether a ReplicaSet or a StatefulSet keeps it running, so that it is not expected to end.
+    pub is_service: bool,
+    /// The gang that it belongs to.
+    pub gang: Option<Arc<Membership>>,
     /// Whether its `Ready` condition is true.
     pub ready: bool,
     /// Whether it has succeeded or failed, and so holds no resources.
     pub finished: bool,
+    pub(crate) succeeded: bool,
     /// What is only kept until it is bound.
     pub pending: Option<Box<Pending>>,
     /// What is only kept if a ReplicaSet owns it.
@@ -65,6 +77,10 @@ pub struct Pending {
     pub condition: Option<Box<str>>,
     /// Whether a scheduler found no node for it, and is not preempting for it.
     pub unschedulable: bool,
+    /// Its `status.nominatedNodeName`, which may be empty.
+    pub nominated_node: Box<str>,
+    /// Whether its `preemptionPolicy` lets it preempt.
+    pub may_preempt: bool,
     annotations: u64,
     pub(crate) node_rules: Arc<NodeRules>,
     pub(crate) affinity: Vec<PodTerm>,
@@ -112,7 +128,10 @@ impl Pod {
         let scheduled = condition.and_then(|it| it.last_transition_time.as_ref()).map(milliseconds);
         let comes_with_node = matches!(metadata.controller_kind(), Some("DaemonSet" | "Node"));
         let replica = Replica::of(&metadata, !spec.node_name.is_empty(), &status).map(Box::new);
-        let features = spec.needed_features();
+        let (features, gang) = (spec.needed_features(), Membership::of(&key, &metadata, &spec));
+        let is_service = matches!(metadata.controller_kind(), Some("ReplicaSet" | "StatefulSet"));
+        let preempted =
+            status.conditions.iter().any(|it| it.status == "True" && *it.message == *PREEMPTED);
         let pending = spec.node_name.is_empty().then(|| Pending {
             json: json.into(),
             resource_version: metadata.resource_version,
@@ -125,6 +144,8 @@ impl Pod {
                 .into_iter()
                 .find(|it| it.r#type == "PodScheduled")
                 .map(|it| it.message),
+            nominated_node: status.nominated_node_name.into(),
+            may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             annotations: metadata.annotations.fingerprint,
             node_rules: Arc::new(NodeRules {
                 labels: spec.node_selector,
@@ -152,6 +173,11 @@ impl Pod {
             requests,
             node: pending.is_none().then(|| spec.node_name.into()),
             terminating: metadata.deletion_timestamp.is_some(),
+            deletion: metadata.deletion_timestamp.as_ref().map(milliseconds),
+            preempted,
+            is_service,
+            gang,
+            succeeded: status.phase == "Succeeded",
             finished: matches!(status.phase.as_str(), "Succeeded" | "Failed"),
             pending: pending.map(Box::new),
             replica,
@@ -177,6 +203,15 @@ impl Pod {
     /// Whether it has volumes that it takes [`Feed::STORAGE`](crate::Feed::STORAGE) to judge.
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty()
+    }
+
+    pub(crate) fn node_rules(&self) -> Arc<NodeRules> {
+        self.pending.as_ref().map(|it| it.node_rules.clone()).unwrap_or_default()
+    }
+
+    /// Whether it waits for a node, and may preempt others to get one.
+    pub fn may_preempt(&self) -> bool {
+        self.pending.as_ref().is_some_and(|it| it.may_preempt)
     }
 
     /// What it asks of a node by itself.
@@ -226,8 +261,6 @@ fn claims(pod: &Key, spec: &Spec) -> Box<[ClaimUse]> {
 fn unsupported(spec: &Spec) -> Option<&'static str> {
     let features = [
         (!spec.resource_claims.is_empty(), "a resource claim (spec.resourceClaims)"),
-        (spec.scheduling_group.is_some(), "a pod group (spec.schedulingGroup)"),
-        (spec.workload_ref.is_some(), "a pod group (spec.workloadRef)"),
         (spec.volumes.iter().any(|it| it.inline_disk.is_some()), "an inline disk volume"),
     ];
     features.into_iter().find_map(|(is_used, feature)| is_used.then_some(feature))

@@ -33,8 +33,9 @@ pub(crate) struct Spec {
     pub overhead: Quantities,
     pub resource_claims: Vec<IgnoredAny>,
     /// Kubernetes 1.35's name for `schedulingGroup`.
-    pub workload_ref: Option<IgnoredAny>,
-    pub scheduling_group: Option<IgnoredAny>,
+    pub workload_ref: Option<WorkloadRef>,
+    pub scheduling_group: Option<SchedulingGroup>,
+    pub preemption_policy: Option<Box<str>>,
     pub host_network: bool,
     pub host_users: Option<bool>,
     pub node_selector: Labels,
@@ -42,6 +43,20 @@ pub(crate) struct Spec {
     pub affinity: Affinity,
     pub topology_spread_constraints: Vec<Spread>,
     pub volumes: Vec<Volume>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct WorkloadRef {
+    pub name: String,
+    pub pod_group: String,
+    pub pod_group_replica_key: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct SchedulingGroup {
+    pub pod_group_name: String,
 }
 
 #[derive(Default, Deserialize)]

@@ -40,10 +40,15 @@ impl PodTerm {
 }
 
 impl Spread {
-    /// The constraint as it applies to a pod with these labels, unless it is only a preference.
-    pub fn required(mut self, own: &Labels) -> Option<Self> {
+    /// The constraint as it applies to a pod with these labels.
+    pub fn applied(mut self, own: &Labels) -> Self {
         narrow(&mut self.label_selector, &self.match_label_keys, Operator::In, own);
-        (&*self.when_unsatisfiable != "ScheduleAnyway").then_some(self)
+        self
+    }
+
+    /// The same, unless it is only a preference.
+    pub fn required(self, own: &Labels) -> Option<Self> {
+        (&*self.when_unsatisfiable != "ScheduleAnyway").then(|| self.applied(own))
     }
 
     pub fn honours_node_affinity(&self) -> bool {

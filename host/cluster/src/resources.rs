@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use quarterdeck_formats::Quantity;
 
+/// The resource that each pod takes one of.
+pub(crate) const POD_SLOTS: &str = "pods";
+
 /// Resources as an object spells them.
 pub(crate) type Quantities = BTreeMap<Box<str>, Quantity>;
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use quarterdeck_formats::Labels;
 
+use crate::budget::Budgets;
 use crate::feed::{Object, Update};
 use crate::ledger::Ledger;
 use crate::storage::Storage;
@@ -30,6 +31,7 @@ pub struct Snapshot {
     pub(crate) storage: Storage,
     pub(crate) versions: Versions,
     pub(crate) remotes: Arc<Remotes>,
+    budgets: Budgets,
     namespaces: imbl::HashMap<Key, Arc<Labels>>,
     objects: imbl::HashMap<Query, Objects>,
     progress: imbl::HashMap<Feed, Progress>,
@@ -91,6 +93,20 @@ impl Snapshot {
         Some(self.unreadable.get(&(feed, key.clone()))?)
     }
 
+    /// The PodDisruptionBudgets.
+    pub fn budgets(&self) -> &Budgets {
+        &self.budgets
+    }
+
+    /// Why a feed's objects cannot be relied on, if so.
+    pub fn why_unlisted(&self, feed: &Feed) -> Option<String> {
+        match self.progress(feed) {
+            Some(Progress::Synced) => None,
+            Some(Progress::Failed(cause)) => Some(format!("cannot read {feed}: {cause}")),
+            _ => Some(format!("{feed} has not been listed yet")),
+        }
+    }
+
     /// How much has changed so far.
     pub fn versions(&self) -> Versions {
         self.versions
@@ -139,6 +155,11 @@ impl Snapshot {
             Feed::Claims => self.storage.claims.keys().cloned().collect(),
             Feed::Volumes => self.storage.volumes.keys().cloned().collect(),
             Feed::AttachLimits => self.storage.limits.keys().cloned().collect(),
+            Feed::Classes => self.storage.classes.keys().cloned().collect(),
+            Feed::Drivers => self.storage.drivers.keys().cloned().collect(),
+            Feed::Capacities => self.storage.capacities.keys().cloned().collect(),
+            Feed::Budgets => self.budgets.0.keys().cloned().collect(),
+            Feed::SucceededPods => self.ledger.succeeded.by_pod.keys().cloned().collect(),
             Feed::Objects(query) => {
                 self.objects.get(query).iter().flat_map(|it| it.0.keys()).cloned().collect()
             }
@@ -162,6 +183,11 @@ impl Snapshot {
             Object::Claim(claim) => set(&mut self.storage.claims, key, claim),
             Object::Volume(volume) => set(&mut self.storage.volumes, key, volume),
             Object::AttachLimits(limits) => set(&mut self.storage.limits, key, limits),
+            Object::Class(class) => set(&mut self.storage.classes, key, class),
+            Object::Driver(driver) => set(&mut self.storage.drivers, key, driver),
+            Object::Capacity(capacity) => set(&mut self.storage.capacities, key, capacity),
+            Object::Budget(budget) => return self.budgets.set(key, budget),
+            Object::Succeeded(membership) => self.ledger.succeeded.set(&key, membership.as_ref()),
         };
         self.versions.free_resources += u64::from(changed);
     }

@@ -54,12 +54,8 @@ pub fn of(
         [(Source::DoNotSchedule, "DoNotSchedule"), (Source::ScheduleAnyway, "ScheduleAnyway")]
     {
         let mut rules = Vec::new();
-        for mut rule in
-            constraints.iter().filter(|it| it["whenUnsatisfiable"] == name).map(|&it| it.clone())
-        {
-            // Both kinds select their pods in the same way.
-            rule["whenUnsatisfiable"] = "DoNotSchedule".into();
-            rules.extend(Spread::deserialize(rule)?.required(&own.labels));
+        for &rule in constraints.iter().filter(|it| it["whenUnsatisfiable"] == name) {
+            rules.push(Spread::deserialize(rule)?.applied(&own.labels));
         }
         for rule in &rules {
             let is_eligible = |row: &Row, node: &Node| {

@@ -62,6 +62,8 @@ impl Follower {
         let mut config = watcher::Config::default();
         if self.feed == Feed::Pods {
             config = config.fields("status.phase!=Succeeded,status.phase!=Failed");
+        } else if self.feed == Feed::SucceededPods {
+            config = config.fields("status.phase=Succeeded");
         }
         let api = self.api(client).await?;
         if self.refusals > 0 {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, anyhow};
 use k8s_openapi::api::core::v1;
 use kube::api::{
     ApiResource, DeleteParams, DynamicObject, GetParams, Patch, PatchParams, PostParams,
+    Preconditions,
 };
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::core::Request;
@@ -174,6 +175,13 @@ impl Target {
     /// Deletes the object.
     pub async fn delete(&self, client: &Client) -> kube::Result<()> {
         send(client, self.collection.delete(&self.name, &DeleteParams::default())).await.map(drop)
+    }
+
+    /// Deletes the object, unless another one has taken its name.
+    pub async fn delete_if_uid(&self, client: &Client, uid: &str) -> kube::Result<()> {
+        let preconditions = Preconditions { uid: Some(uid.into()), resource_version: None };
+        let params = DeleteParams::default().preconditions(preconditions);
+        send(client, self.collection.delete(&self.name, &params)).await.map(drop)
     }
 
     /// A JSON merge patch.

@@ -72,7 +72,7 @@ impl Broken {
         let is_final = |it| matches!(it, Interface::Scheduling | Interface::Topology);
         let is_likely =
             |&it: &Interface| config.mentions(it) || (salvage.is_awaited && is_final(it));
-        let mentioned = || Interface::ALL.into_iter().filter(is_likely).collect();
+        let mentioned = || Interface::DECISIONS.into_iter().filter(is_likely).collect();
         let known = salvage.interfaces.clone().or_else(|| Some(last?.interfaces.clone()));
         let interfaces: Vec<_> = known.unwrap_or_else(mentioned);
         let by_rules = || {

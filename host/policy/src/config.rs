@@ -176,7 +176,7 @@ impl PluginConfig {
         let Match { namespace_selector, object_selector, .. } = &self.matching;
         let selectors =
             json!({"namespaceSelector": namespace_selector, "objectSelector": object_selector});
-        let sections = Interface::ALL.into_iter().filter_map(|interface| {
+        let sections = Interface::DECISIONS.into_iter().filter_map(|interface| {
             let key = match interface {
                 Interface::ScaleDown => "scaleDown",
                 Interface::PoolSizing => "poolSizing",
@@ -225,8 +225,14 @@ impl PluginConfig {
     /// Whether a failed call blocks what was being decided. It never does in monitor mode.
     pub fn fails_closed(&self, interface: Interface) -> bool {
         let default = match interface {
-            Interface::Admission | Interface::Scheduling => OnFailure::Deny,
-            Interface::Topology | Interface::ScaleDown | Interface::PoolSizing => OnFailure::Ignore,
+            Interface::Admission
+            | Interface::Scheduling
+            | Interface::GangScheduling
+            | Interface::Preemption => OnFailure::Deny,
+            Interface::Topology
+            | Interface::ScaleDown
+            | Interface::PoolSizing
+            | Interface::QueueSort => OnFailure::Ignore,
         };
         self.mode == Mode::Enforce
             && self.overrides(interface).on_failure.unwrap_or(default) == OnFailure::Deny
@@ -250,7 +256,10 @@ impl PluginConfig {
     fn section(&self, interface: Interface) -> Option<Overrides> {
         match interface {
             Interface::Admission => self.admission,
-            Interface::Scheduling => self.scheduling,
+            Interface::Scheduling
+            | Interface::GangScheduling
+            | Interface::QueueSort
+            | Interface::Preemption => self.scheduling,
             Interface::Topology => self.topology,
             Interface::ScaleDown => self.scale_down,
             Interface::PoolSizing => self.pool_sizing,

@@ -27,7 +27,9 @@ const MAX_WEIGHT_HERE: usize = 128 << 10;
 /// A plugin that did not load is one too, and fails every call. So each decision applies its
 /// `onFailure` as it would for any other failure.
 pub struct Plugin {
-    name: String,
+    pub(crate) name: Arc<str>,
+    /// Empty if it did not load.
+    pub(crate) digest: Arc<str>,
     config: PluginConfig,
     interfaces: Vec<Interface>,
     subscription: Option<Subscription>,
@@ -101,6 +103,7 @@ impl Plugin {
     ) -> Arc<Self> {
         Arc::new(Self {
             name: name.into(),
+            digest: code.as_ref().map_or("", |it| it.module.digest()).into(),
             config,
             interfaces,
             subscription,
@@ -134,7 +137,7 @@ impl Plugin {
 
     /// The digest of its module, or an empty text if it did not load.
     pub fn digest(&self) -> &str {
-        self.module().map_or("", |module| module.digest())
+        &self.digest
     }
 
     /// The decisions that it makes.
@@ -217,7 +220,7 @@ impl Plugin {
         result
     }
 
-    /// Tries a short admission call on this thread. A call has no effects, so one that proves slow
+    /// Tries a short call that someone waits for on this thread. A call has no effects, so one that proves slow
     /// is stopped, and starts again on a worker.
     fn call_here<Q: Question>(
         &self,
@@ -227,7 +230,11 @@ impl Plugin {
         heeds_breaker: bool,
     ) -> Option<Result<Q::Answer, Failure>> {
         let (breaker, started) = (&self.breakers[Q::INTERFACE as usize], Instant::now());
-        let is_small = Q::INTERFACE == Interface::Admission && question.weight() <= MAX_WEIGHT_HERE;
+        let is_frequent = matches!(
+            Q::INTERFACE,
+            Interface::Admission | Interface::Scheduling | Interface::QueueSort
+        );
+        let is_small = is_frequent && question.weight() <= MAX_WEIGHT_HERE;
         if !is_small || breaker.is_open() || started >= context.deadline {
             return None;
         }

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -23,11 +24,11 @@ pub struct Decision {
     /// Milliseconds since 1970.
     pub at: u64,
     /// What the call was about, and then whatever else the answer affected.
-    pub subjects: Vec<Subject>,
+    pub subjects: Arc<Vec<Subject>>,
     /// The plugin's name.
-    pub plugin: String,
+    pub plugin: Arc<str>,
     /// The digest of the plugin's module.
-    pub digest: String,
+    pub digest: Arc<str>,
     /// Whether the answer took effect.
     pub mode: Mode,
     /// The decision that was asked for.
@@ -52,7 +53,7 @@ impl Decision {
     /// As much of the decision as someone with rights in one namespace may learn.
     pub fn within(mut self, namespace: &str) -> Option<Self> {
         let all = self.subjects.len();
-        self.subjects.retain(|it| it.namespace() == Some(namespace));
+        Arc::make_mut(&mut self.subjects).retain(|it| it.namespace() == Some(namespace));
         if self.subjects.len() < all {
             self.reason = "the reason is not shown, since it involves other namespaces".into();
         }
@@ -60,8 +61,12 @@ impl Decision {
     }
 }
 
-fn push(queue: &Mutex<VecDeque<Decision>>, entry: Decision) {
+fn push(queue: &Mutex<VecDeque<Decision>>, mut entry: Decision) {
     let mut queue = queue.lock();
+    // Many plugins decide on one request, and memory that is kept this long is slow to free.
+    if let Some(same) = queue.iter().rev().take(8).find(|it| it.subjects == entry.subjects) {
+        entry.subjects = same.subjects.clone();
+    }
     if queue.len() == CAPACITY {
         queue.pop_front();
     }
@@ -90,9 +95,9 @@ impl Recent {
         };
         let entry = Decision {
             at: context.now,
-            subjects: question.subjects(answer.as_ref().ok()),
-            plugin: plugin.name().into(),
-            digest: plugin.digest().into(),
+            subjects: question.subjects(answer.as_ref().ok()).into(),
+            plugin: plugin.name.clone(),
+            digest: plugin.digest.clone(),
             mode,
             interface: Q::INTERFACE.name().into(),
             outcome: outcome.into(),
@@ -105,9 +110,9 @@ impl Recent {
     pub fn note_excepted(&self, plugin: &Plugin, subjects: Vec<Subject>, reason: String) {
         let entry = Decision {
             at: quarterdeck_formats::now(),
-            subjects,
-            plugin: plugin.name().into(),
-            digest: plugin.digest().into(),
+            subjects: subjects.into(),
+            plugin: plugin.name.clone(),
+            digest: plugin.digest.clone(),
             mode: plugin.config().mode,
             interface: Interface::Admission.name().into(),
             outcome: "except".into(),
@@ -124,7 +129,7 @@ impl Recent {
         let subject = Subject::new(kind, Some(namespace), name);
         let is_plugin = kind == "plugin" && group.is_none();
         let concerns = |entry: &&Decision| match is_plugin {
-            true => entry.plugin == name,
+            true => *entry.plugin == *name,
             false => entry.subjects.iter().any(|it| subject.covers(group, it, kinds)),
         };
         let mut entries = Vec::new();
@@ -133,7 +138,10 @@ impl Recent {
         {
             entries.extend(queue.lock().iter().rev().filter(concerns).take(MAX_SHOWN).cloned());
         }
-        entries.iter_mut().flat_map(|it| &mut it.subjects).for_each(|it| it.resolve_kind(kinds));
+        entries
+            .iter_mut()
+            .flat_map(|it| Arc::make_mut(&mut it.subjects))
+            .for_each(|it| it.resolve_kind(kinds));
         entries.reverse();
         entries.sort_by_key(|entry| entry.at);
         entries

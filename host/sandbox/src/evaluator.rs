@@ -5,7 +5,9 @@ use std::sync::Arc;
 use quarterdeck_formats::admission::AdmissionRequest;
 
 use crate::wit::plugin::Description;
-use crate::wit::{self, admission, pool_sizing, scale_down, scheduling, topology};
+use crate::wit::{
+    self, admission, gang_scheduling, pool_sizing, preemption, scale_down, scheduling, topology,
+};
 use crate::{Call, Failure, Interface};
 
 /// A guest's answer to an admission request, not yet checked. The default allows the request.
@@ -55,6 +57,23 @@ pub trait Evaluator: Send + Sync {
     }
 
     fn place(&self, _: &mut Call, _: &wit::Pod, _: u32) -> Result<scheduling::Placement, Failure> {
+        Err(Failure::not_exported())
+    }
+
+    fn confine(
+        &self,
+        _: &mut Call,
+        _: &gang_scheduling::Members,
+        _: u32,
+    ) -> Result<gang_scheduling::Scope, Failure> {
+        Err(Failure::not_exported())
+    }
+
+    fn next(&self, _: &mut Call, _: &[wit::Pod]) -> Result<u32, Failure> {
+        Err(Failure::not_exported())
+    }
+
+    fn rank(&self, _: &mut Call, _: &preemption::Contest) -> Result<preemption::Ranking, Failure> {
         Err(Failure::not_exported())
     }
 

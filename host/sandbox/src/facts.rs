@@ -41,6 +41,11 @@ pub trait Facts: Send + Sync {
         Err(NO_CLUSTER.into())
     }
 
+    /// See `usage` in the WIT. There is a namespace, a label, or both.
+    fn usage(&self, _: Option<&str>, _: Option<&wit::Label>) -> wit::usage::Totals {
+        wit::usage::Totals::default()
+    }
+
     /// The nodes on offer, during a scheduling decision.
     fn candidates(&self) -> Option<&dyn Candidates> {
         None
@@ -57,7 +62,7 @@ pub trait Facts: Send + Sync {
     }
 }
 
-/// The nodes of one scheduling decision. See `candidates` and `capacity` in the WIT for what each
+/// The nodes of one scheduling decision. See `candidates`, `capacity` and `gang` in the WIT for what each
 /// method means.
 ///
 /// The sandbox has already checked that a `node` is below [`Candidates::count`], and that no name
@@ -75,6 +80,11 @@ pub trait Candidates {
     fn node_name(&self, node: u32) -> String;
     fn node_pods(&self, node: u32) -> Vec<wit::Pod>;
     fn pod_object(&self) -> String;
+    fn affinity_count(&self, term: &str) -> Result<Vec<u32>, String>;
+    fn spread_count(&self, constraint: &str) -> Result<Vec<u32>, String>;
+    fn untolerated_taints(&self) -> Vec<u32>;
+    fn own_gang(&self) -> Option<wit::gang::Progress>;
+    fn member_count(&self, key: &str) -> Vec<u32>;
     fn virtual_nodes(&self) -> Vec<u32>;
     fn remote_report(&self, node: u32) -> Result<wit::capacity::Report, String>;
     fn in_flight(&self, node: u32) -> Vec<wit::Pod>;

@@ -1,4 +1,4 @@
-//! The five decisions.
+//! What plugins export.
 
 use std::fmt;
 use std::str::FromStr;
@@ -19,11 +19,30 @@ pub enum Interface {
     ScaleDown,
     /// How many nodes a pool has.
     PoolSizing,
+    /// Within which nodes a gang is placed.
+    GangScheduling,
+    /// Which waiting pod is next.
+    QueueSort,
+    /// Which pods are preempted.
+    Preemption,
 }
 
 impl Interface {
     /// Every interface.
-    pub const ALL: [Self; 5] =
+    pub const ALL: [Self; 8] = [
+        Self::Admission,
+        Self::Scheduling,
+        Self::Topology,
+        Self::ScaleDown,
+        Self::PoolSizing,
+        Self::GangScheduling,
+        Self::QueueSort,
+        Self::Preemption,
+    ];
+
+    /// Those that have a section in a plugin's `.yaml`, and a template. The others are stages of
+    /// scheduling.
+    pub const DECISIONS: [Self; 5] =
         [Self::Admission, Self::Scheduling, Self::Topology, Self::ScaleDown, Self::PoolSizing];
 
     /// Its name in the WIT and on the command line.
@@ -34,6 +53,9 @@ impl Interface {
             Self::Topology => "topology",
             Self::ScaleDown => "scale-down",
             Self::PoolSizing => "pool-sizing",
+            Self::GangScheduling => "gang-scheduling",
+            Self::QueueSort => "queue-sort",
+            Self::Preemption => "preemption",
         }
     }
 }

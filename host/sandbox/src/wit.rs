@@ -8,6 +8,9 @@ pub(crate) mod generated {
         inline: "package quarterdeck:sandbox; world everything {
             include quarterdeck:policy/admission-plugin@0.1.0;
             include quarterdeck:policy/scheduling-plugin@0.1.0;
+            include quarterdeck:policy/gang-scheduling-plugin@0.1.0;
+            include quarterdeck:policy/queue-sort-plugin@0.1.0;
+            include quarterdeck:policy/preemption-plugin@0.1.0;
             include quarterdeck:policy/topology-plugin@0.1.0;
             include quarterdeck:policy/scale-down-plugin@0.1.0;
             include quarterdeck:policy/pool-sizing-plugin@0.1.0;
@@ -18,7 +21,15 @@ pub(crate) mod generated {
 }
 
 pub use generated::exports::quarterdeck::policy::{
-    admission, plugin, pool_sizing, scale_down, scheduling, topology,
+    admission, gang_scheduling, plugin, pool_sizing, preemption, queue_sort, scale_down,
+    scheduling, topology,
 };
 pub use generated::quarterdeck::policy::types::{Amount, Instant, Kind, Label, Pod};
-pub use generated::quarterdeck::policy::{capacity, workload};
+pub use generated::quarterdeck::policy::{capacity, gang, usage, workload};
+
+#[allow(clippy::derivable_impls, reason = "the type is generated")]
+impl Default for usage::Totals {
+    fn default() -> Self {
+        Self { requested: Vec::new(), terminating: Vec::new() }
+    }
+}

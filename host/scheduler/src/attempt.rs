@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use quarterdeck_cluster::{Feasible, Pod, Snapshot};
+use quarterdeck_cluster::{Feasible, Fit, Pod, Snapshot};
 use quarterdeck_policy::facts::{self, Offer};
-use quarterdeck_policy::{Invocation, Invoker, Mode, Outcome, Plugin, PluginConfig, PluginSet};
+use quarterdeck_policy::{Invocation, Invoker, Mode, Outcome, Plugin, PluginSet};
 use quarterdeck_sandbox::wit::scheduling::Placement;
-use quarterdeck_sandbox::{Failure, Interface};
+use quarterdeck_sandbox::{Failure, Interface, Question};
 
 use crate::core::{self, Plan, QueueingHints, Refusal, Revision, Verdict};
 
@@ -38,27 +38,23 @@ impl Attempt {
             // A plugin would judge less than the pod asks for.
             verdict.reject_all(why);
         }
-        for plugin in self.applying(Mode::Enforce) {
+        let question = Arc::new(facts::pod(&self.pod));
+        for plugin in self.applying(Interface::Scheduling, Mode::Enforce) {
             if verdict.nodes.is_empty() {
                 break;
             }
-            let (name, nodes) = (plugin.name(), verdict.nodes.clone());
-            let outcome = self.ask(plugin, nodes, is_queued.clone(), &mut verdict.hints).await;
+            let nodes = verdict.nodes.clone();
+            let outcome =
+                self.ask(plugin, &question, nodes, is_queued.clone(), &mut verdict.hints).await;
             if let Outcome::FailedClosed(failure) | Outcome::Ignored(failure) = &outcome {
                 verdict.is_incomplete |= matches!(failure, Failure::Deadline | Failure::Overloaded);
             }
             match outcome {
                 Outcome::Answered(placement) => verdict.apply(plugin, placement, Instant::now()),
                 Outcome::Ignored(_) | Outcome::Monitored(_) => {}
-                Outcome::FailedClosed(_) if !plugin.is_loaded() => {
-                    let is_pulling = self.plugins.pulling.contains(name);
-                    let state = if is_pulling { "is being pulled" } else { "cannot be loaded" };
-                    verdict.reject_all(format!("{name}: the plugin {state}"));
-                }
                 Outcome::FailedClosed(failure) => {
-                    // The log has the details, which could differ each time.
-                    verdict.reject_all(format!("{name}: the plugin failed ({})", failure.cause()));
-                    verdict.hints.retry_within(Instant::now(), RETRY_AFTER_FAILURE);
+                    let reason = self.blocked_by(plugin, &failure, &mut verdict.hints);
+                    verdict.reject_all(reason);
                 }
             }
         }
@@ -68,9 +64,15 @@ impl Attempt {
     /// Shows some nodes to the plugins in monitor mode. Only an offline command gets their answers.
     pub async fn monitor(&self, nodes: &Arc<Vec<u32>>) -> Vec<(&str, Result<Placement, Failure>)> {
         let mut awaited = Vec::new();
-        for plugin in self.applying(Mode::Monitor) {
+        for plugin in self.applying(Interface::Scheduling, Mode::Monitor) {
             let outcome = self
-                .ask(plugin, nodes.clone(), Arc::default(), &mut QueueingHints::default())
+                .ask(
+                    plugin,
+                    &Arc::new(facts::pod(&self.pod)),
+                    nodes.clone(),
+                    Arc::default(),
+                    &mut QueueingHints::default(),
+                )
                 .await;
             awaited.extend(outcome.into_result().map(|answer| (plugin.name(), answer)));
         }
@@ -82,40 +84,84 @@ impl Attempt {
         core::select(&self.snapshot, &self.pod, unsuitable, verdict)
     }
 
+    /// A plan on one node, if the pod fits there and the plugins allow it.
+    pub async fn try_node(&self, node: u32) -> Option<Plan> {
+        Fit::new(&self.snapshot, &self.pod).ok().filter(|it| it.objection(node).is_none())?;
+        self.select(&Feasible::default(), &self.run_plugins(Arc::new(vec![node])).await).ok()
+    }
+
+    /// The same attempt on another version of the cluster.
+    pub fn on(&self, snapshot: impl Into<Arc<Snapshot>>) -> Self {
+        Self { snapshot: snapshot.into(), ..self.clone() }
+    }
+
+    /// The reason for a pod that waits because a plugin failed.
+    pub fn blocked_by(
+        &self,
+        plugin: &Plugin,
+        failure: &Failure,
+        hints: &mut QueueingHints,
+    ) -> String {
+        let name = plugin.name();
+        if !plugin.is_loaded() {
+            let is_pulling = self.plugins.pulling.contains(name);
+            return format!(
+                "{name}: the plugin {}",
+                if is_pulling { "is being pulled" } else { "cannot be loaded" }
+            );
+        }
+        hints.retry_within(Instant::now(), RETRY_AFTER_FAILURE);
+        // The log has the details, which could differ each time.
+        format!("{name}: the plugin failed ({})", failure.cause())
+    }
+
     pub fn revision(&self) -> Revision {
         Revision::of(&self.plugins, &self.snapshot)
     }
 
     /// Whether any plugin could keep the pod off a node.
     pub fn is_guarded(&self) -> bool {
-        self.applying(Mode::Enforce).next().is_some()
+        self.applying(Interface::Scheduling, Mode::Enforce).next().is_some()
     }
 
-    async fn ask(
+    /// Asks about some nodes, and adds to `hints` what the plugin read.
+    pub async fn ask<Q: Question>(
         &self,
         plugin: &Arc<Plugin>,
+        question: &Q,
         nodes: Arc<Vec<u32>>,
         is_queued: Arc<AtomicBool>,
         hints: &mut QueueingHints,
-    ) -> Outcome<Placement> {
+    ) -> Outcome<Q::Answer> {
         let offer = Offer::new(self.snapshot.clone(), self.pod.clone(), nodes, is_queued);
         let invocation =
             Invocation::new(self.snapshot.clone(), self.deadline).with_facts(offer.clone());
-        let outcome =
-            self.invoker.invoke(plugin, &invocation, &Arc::new(facts::pod(&self.pod))).await;
+        let outcome = self.invoker.invoke(plugin, &invocation, question).await;
         hints.arrivals |= offer.read_pods.load(Ordering::Relaxed);
+        hints.totals |= offer.read_totals.load(Ordering::Relaxed);
         hints.remote |= offer.read_remote.load(Ordering::Relaxed);
         hints.objects |= !plugin.config().grants.is_empty();
         outcome
     }
 
-    fn applying(&self, mode: Mode) -> impl Iterator<Item = &Arc<Plugin>> {
-        let plugins = self.plugins.deciding(Interface::Scheduling).into_iter();
-        plugins.filter(move |it| it.config().mode == mode && self.is_selected_by(it.config()))
+    pub fn applying(&self, interface: Interface, mode: Mode) -> impl Iterator<Item = &Arc<Plugin>> {
+        let plugins = self.plugins.deciding(interface).into_iter();
+        plugins.filter(move |it| it.config().mode == mode && self.selects(it, &self.pod))
     }
 
-    fn is_selected_by(&self, config: &PluginConfig) -> bool {
-        let (namespace, labels) = (&self.pod.key.namespace, &self.pod.labels);
-        self.invoker.selects(&config.matching, &self.snapshot, namespace, labels)
+    /// Whether a plugin's `match` takes in a pod.
+    pub fn selects(&self, plugin: &Plugin, pod: &Pod) -> bool {
+        self.invoker.selects(
+            &plugin.config().matching,
+            &self.snapshot,
+            &pod.key.namespace,
+            &pod.labels,
+        )
     }
+}
+
+/// The node that a pod was nominated for, perhaps by an earlier leader.
+pub(crate) fn nominated_node(snapshot: &Snapshot, pod: &Pod) -> Option<u32> {
+    let name = snapshot.nomination(&pod.key).map(|it| &**it);
+    snapshot.nodes().find(name.or_else(|| Some(&pod.pending.as_ref()?.nominated_node))?)
 }

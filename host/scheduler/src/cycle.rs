@@ -19,6 +19,9 @@ use crate::core::Verdict;
 /// How long the plugins may take within one pod's cycle.
 pub(crate) const PATIENCE: Duration = Duration::from_millis(100);
 
+/// How long the plugins have for one pod or one gang, their time in the queue included.
+pub(crate) const BUDGET: Duration = Duration::from_secs(30);
+
 /// A call that is stopped meets its deadline this long after its caller has left, so that it is
 /// not counted as a failure.
 const GRACE: Duration = Duration::from_millis(5);

@@ -8,8 +8,11 @@ pub mod core;
 mod cycle;
 pub mod direct;
 pub mod extender;
+mod gang;
 pub mod offline;
+mod preemption;
 mod scheduling;
+pub mod together;
 pub mod unreadable;
 
 pub use scheduling::Scheduling;

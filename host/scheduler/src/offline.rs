@@ -78,7 +78,7 @@ pub async fn evaluate(scheduling: &Scheduling, manifest: Manifest) -> Result<Opt
             report.add(&attempt, &verdict);
             attempt.select(&feasible, &verdict)
         }
-        Err(refusal) => Err(refusal),
+        Err(refusal) => Err(core::without_preemption(refusal, &attempt.snapshot, &attempt.pod)),
     };
     match chosen {
         Ok(plan) => report.node = plan.placements.first().map(|it| it.node.to_string()),

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use quarterdeck_cluster::{Model, Pod};
@@ -21,14 +23,27 @@ pub struct Scheduling {
     pub(crate) model: Arc<Model>,
     pub(crate) cycles: Cycles,
     pub(crate) pending_pods: Gauge,
+    pub(crate) pending_gangs: Gauge,
+    /// Why each gang waits, as of when the scheduler was last idle.
+    pub(crate) waiting_gangs: Mutex<Vec<Arc<str>>>,
+    pub(crate) victims: Counter,
     binds: Counters<2>,
 }
 
 impl Scheduling {
     /// Scheduling with these plugins, in this cluster.
     pub fn new(invoker: Arc<Invoker>, model: Arc<Model>) -> Arc<Self> {
-        let (pending_pods, binds) = Default::default();
-        Arc::new(Self { invoker, model, cycles: Cycles::new(), pending_pods, binds })
+        let (pending_pods, pending_gangs, waiting_gangs, victims, binds) = Default::default();
+        Arc::new(Self {
+            invoker,
+            model,
+            cycles: Cycles::new(),
+            pending_pods,
+            pending_gangs,
+            waiting_gangs,
+            victims,
+            binds,
+        })
     }
 
     /// Adds the metrics of bindings and of the queue.
@@ -36,11 +51,27 @@ impl Scheduling {
         registry.register("binds", "Bindings of pods to nodes, by result", self.binds.clone());
         let help = "Pods that wait for the watch-driven scheduler";
         registry.register("pending_pods", help, self.pending_pods.clone());
+        registry.register(
+            "pending_gangs",
+            "Gangs that have such a pod",
+            self.pending_gangs.clone(),
+        );
+        registry.register("preemption_victims", "Pods that it has preempted", self.victims.clone());
     }
 
-    /// Drops the length of the queue, or a sum over replicas would count the pods twice.
+    /// Why the first few gangs wait, for `status`.
+    pub fn waiting_gangs(&self) -> Vec<String> {
+        let mut reasons = self.waiting_gangs.lock().clone();
+        reasons.sort_unstable();
+        reasons.iter().take(20).map(|it| it.to_string()).collect()
+    }
+
+    /// Drops what only a leader may count, or a sum over replicas would count it twice.
     pub fn step_down(&self) {
         self.pending_pods.set(0);
+        self.pending_gangs.set(0);
+        self.waiting_gangs.lock().clear();
+        self.model.forget_preemptions();
     }
 
     pub(crate) fn count_bind(&self, path: &'static str, result: &'static str) {
@@ -62,9 +93,11 @@ impl Scheduling {
     /// The plugins, once what they may read is in the model.
     pub(crate) async fn ready_plugins(&self) -> Arc<PluginSet> {
         let plugins = self.invoker.plugins();
-        let enforcing =
-            plugins.deciding(Interface::Scheduling).into_iter().filter(|it| it.is_enforcing());
-        self.invoker.await_grants(enforcing, GRANT_PATIENCE).await;
+        let stages = [Interface::Scheduling, Interface::GangScheduling, Interface::Preemption];
+        let enforcing = Vec::from_iter(
+            stages.into_iter().flat_map(|it| plugins.deciding(it)).filter(|it| it.is_enforcing()),
+        );
+        self.invoker.await_grants(enforcing.into_iter(), GRANT_PATIENCE).await;
         plugins
     }
 }

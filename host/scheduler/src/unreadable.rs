@@ -29,9 +29,14 @@ pub fn problems(snapshot: &Snapshot) -> Vec<String> {
 
 /// How many there are of each kind.
 pub fn counts(snapshot: &Snapshot) -> impl Iterator<Item = ([&'static str; 1], usize)> {
-    Feed::CORE.into_iter().chain(Feed::STORAGE).filter_map(|feed| {
-        Some(([feed.kind()?.1], snapshot.unreadable().filter(|it| *it.0 == feed).count()))
-    })
+    Feed::CORE
+        .into_iter()
+        .chain(Feed::STORAGE)
+        .chain(Feed::PROVISIONING)
+        .chain([Feed::Budgets])
+        .filter_map(|feed| {
+            Some(([feed.kind()?.1], snapshot.unreadable().filter(|it| *it.0 == feed).count()))
+        })
 }
 
 /// Writes an Event on each such object, and another if the fields change.

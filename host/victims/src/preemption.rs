@@ -1,4 +1,4 @@
-//! Lets plugins spare the pods that kube-scheduler would evict.
+//! Lets plugins spare the pods that a scheduler would evict.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub struct Preemption<'a> {
     pub snapshot: &'a Arc<Snapshot>,
     /// The pod that would preempt.
     pub pod: &'a Pod,
-    /// When kube-scheduler must have its answer.
+    /// When the scheduler must have its answer.
     pub deadline: Instant,
 }
 
@@ -50,7 +50,8 @@ impl Preemption<'_> {
         nodes
     }
 
-    async fn is_vetoed(&self, victims: &[Arc<Pod>], loads: &HashMap<Key, f64>) -> bool {
+    /// Whether a `scale-down` plugin holds the preemption of these pods.
+    pub async fn is_vetoed(&self, victims: &[Arc<Pod>], loads: &HashMap<Key, f64>) -> bool {
         let Self { invoker, snapshot, pod, deadline, .. } = *self;
         let applies = |plugin: &&Arc<Plugin>| {
             let matching = &plugin.config().matching;
@@ -92,7 +93,7 @@ impl Preemption<'_> {
     }
 
     /// For the victims whose workload has opted in.
-    async fn loads(&self, victims: impl Iterator<Item = &Arc<Pod>>) -> HashMap<Key, f64> {
+    pub async fn loads(&self, victims: impl Iterator<Item = &Arc<Pod>>) -> HashMap<Key, f64> {
         let Some(load_reader) = self.load_reader else { return HashMap::new() };
         let mut by_owner = HashMap::<_, Vec<_>>::new();
         for pod in victims {

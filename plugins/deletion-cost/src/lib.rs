@@ -7,6 +7,7 @@ mod skew;
 #[cfg(test)]
 mod tests;
 
+use quarterdeck_sdk::preemption::{Contest, PotentialVictim, Ranking};
 use quarterdeck_sdk::scale_down::{Candidate, Cause, Choice, Hold, Request, Victims};
 use quarterdeck_sdk::{Period, Result, host};
 use serde::Deserialize;
@@ -82,8 +83,26 @@ fn choose(request: &Request, settings: &Settings) -> Result<Choice> {
     Ok(Choice::Remove(Victims { positions, reason: reason.into() }))
 }
 
+/// Idle pods go first, then those whose load is unknown, and then the least busy.
+fn rank(contest: &Contest, settings: &Settings) -> Result<Ranking> {
+    let busy = |it: &PotentialVictim| it.load.filter(|load| *load > settings.idle_load);
+    let cost = |it: &PotentialVictim| match (busy(it), it.load) {
+        (Some(load), _) => 2 + load.min(1000.0) as u32,
+        (None, None) => 1,
+        (None, Some(_)) => 0,
+    };
+    let protects = settings.protect.as_ref().is_some_and(|it| it.from_preemption);
+    let spared = (0..).zip(&contest.victims).filter(|(_, it)| protects && busy(it).is_some());
+    Ok(Ranking {
+        costs: contest.victims.iter().map(cost).collect(),
+        spared: spared.map(|(at, _)| at).collect(),
+        reclaimable: Vec::new(),
+    })
+}
+
 quarterdeck_sdk::plugin! {
     settings: Settings,
     validate: validate,
     scale_down: choose,
+    preemption: rank,
 }

@@ -2,34 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use quarterdeck_sdk::Result;
-use quarterdeck_sdk::scheduling::{Nodes, pod_object};
+use quarterdeck_sdk::scheduling::Nodes;
 use serde::Deserialize;
 
 #[derive(Deserialize)]
-struct Pod {
-    spec: Option<Spec>,
-}
-
-#[derive(Deserialize)]
-struct Spec {
-    affinity: Option<Affinity>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Affinity {
-    node_affinity: Option<NodeAffinity>,
-}
-
-#[derive(Deserialize)]
-struct NodeAffinity {
-    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
-    preferred: Option<Vec<Preference>>,
-}
-
-#[derive(Deserialize)]
-struct Preference {
+pub struct Preference {
     weight: f32,
     preference: Term,
 }
@@ -61,12 +38,10 @@ enum Operator {
 
 /// For each node, the share of the pod's preferences that it meets, by weight. `None` if the pod
 /// has none.
-pub fn met(nodes: &Nodes) -> Result<Option<Vec<f32>>> {
-    let preferred = pod_object::<Pod>()?.spec.and_then(|it| it.affinity?.node_affinity?.preferred);
-    let preferred = preferred.unwrap_or_default();
+pub fn met(preferred: &[Preference], nodes: &Nodes) -> Option<Vec<f32>> {
     let total: f32 = preferred.iter().map(|it| it.weight).sum();
     if total <= 0.0 {
-        return Ok(None);
+        return None;
     }
     let mut shares = vec![0.0; nodes.count()];
     for Preference { weight, preference } in preferred {
@@ -74,7 +49,7 @@ pub fn met(nodes: &Nodes) -> Result<Option<Vec<f32>>> {
             *share += f32::from(matches) * (weight / total);
         }
     }
-    Ok(Some(shares))
+    Some(shares)
 }
 
 impl Term {

@@ -1,13 +1,15 @@
-//! Scores nodes by how full they would be, and by the pod's preferred node affinity.
+//! Scores nodes by how full they would be, and by the pod's soft constraints.
 
 mod affinity;
+mod neighbours;
+mod pod;
 mod resources;
 #[cfg(test)]
 mod tests;
 
 use std::collections::BTreeMap;
 
-use quarterdeck_sdk::scheduling::{Nodes, Placement};
+use quarterdeck_sdk::scheduling::{Nodes, Placement, pod_object};
 use quarterdeck_sdk::{Pod, Result};
 use serde::Deserialize;
 
@@ -21,11 +23,20 @@ struct Settings {
     gpu: String,
     /// How much preferred affinity counts, where all the resources together count 1.
     affinity_weight: u8,
+    /// The same for preferred pod affinity and anti-affinity.
+    pod_affinity_weight: u8,
+    /// The same for `ScheduleAnyway` spread constraints.
+    spread_weight: u8,
+    /// The same for `PreferNoSchedule` taints.
+    taint_weight: u8,
+    /// Whether a workload with no spread constraint is spread over nodes and zones. By default it is
+    /// under the strategy `spread`.
+    spread_replicas: Option<bool>,
     /// Whether the strategy puts every local node before every virtual one.
     prefer_local: bool,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 enum Strategy {
     Spread,
@@ -39,8 +50,12 @@ impl Default for Settings {
             strategy: Strategy::Spread,
             resources: [("cpu".into(), 1), ("memory".into(), 1)].into(),
             gpu: "nvidia.com/gpu".into(),
-            // The ratio that kube-scheduler has.
+            // The ratios that kube-scheduler has.
             affinity_weight: 2,
+            pod_affinity_weight: 2,
+            spread_weight: 2,
+            taint_weight: 3,
+            spread_replicas: None,
             prefer_local: true,
         }
     }
@@ -75,15 +90,26 @@ fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
     if settings.prefer_local {
         put_last(&nodes.virtual_nodes(), &mut scores);
     }
-    if settings.affinity_weight > 0
-        && let Some(preferences) = affinity::met(nodes)?
-    {
-        let weight = f32::from(settings.affinity_weight);
-        for (score, met) in scores.iter_mut().zip(preferences) {
-            *score = (*score + weight * met) / (1.0 + weight);
+    let (object, mut total) = (pod_object::<pod::Object>()?, 1.0);
+    let spreads_replicas =
+        settings.spread_replicas.unwrap_or(settings.strategy == Strategy::Spread);
+    let mut add = |weight: u8, column: &dyn Fn() -> Option<Vec<f32>>| {
+        if let Some(column) = (weight > 0).then(column).flatten() {
+            scores.iter_mut().zip(column).for_each(|(score, it)| *score += f32::from(weight) * it);
+            total += f32::from(weight);
         }
-    }
-    Ok(Placement::pass().score(scores))
+    };
+    add(settings.affinity_weight, &|| affinity::met(object.node_preferences(), nodes));
+    add(settings.pod_affinity_weight, &|| neighbours::affinity(&object, nodes));
+    add(settings.spread_weight, &|| neighbours::spread(pod, &object, nodes, spreads_replicas));
+    add(settings.taint_weight, &|| untainted(nodes));
+    Ok(Placement::pass().score(scores.into_iter().map(|it| it / total)))
+}
+
+fn untainted(nodes: &Nodes) -> Option<Vec<f32>> {
+    let counts = nodes.untolerated_taints();
+    (!counts.is_empty())
+        .then(|| counts.into_iter().map(|it| 1.0 / (1.0 + it as f32).powi(2)).collect())
 }
 
 /// A virtual node is as large as a cluster, and so always looks the emptiest. Each kind of node

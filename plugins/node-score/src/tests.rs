@@ -112,3 +112,54 @@ fn weights_that_are_all_zero_or_for_no_resource_are_refused() {
         );
     }
 }
+
+fn web(name: &str) -> Pod {
+    Pod {
+        labels: vec![quarterdeck_sdk::Label { key: "app".into(), value: "web".into() }],
+        ..pod(name, &[])
+    }
+}
+
+/// The nodes from best to worst. Only `a` has a web pod, and is otherwise the best. `b` is in its zone.
+fn ranked(settings: Value, object: &Value, change: impl Fn(Node) -> Node) -> String {
+    let at = |name, zone, used| {
+        node(name, &[("cpu", used)]).label("kubernetes.io/hostname", name).label(ZONE, zone)
+    };
+    let nodes =
+        testing::offer([change(at("a", "x", 0).pod(web("old"))), at("b", "x", 1), at("c", "y", 2)]);
+    testing::set_pod_object(object);
+    let scores =
+        place(&web("new"), &nodes, &serde_json::from_value(settings).unwrap()).unwrap().scores;
+    let mut order = [0, 1, 2];
+    order.sort_by_key(|&it| std::cmp::Reverse(scores[it]));
+    order.map(|it| nodes.name(it)).concat()
+}
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+
+#[test]
+fn each_soft_constraint_outweighs_a_small_difference_in_free_resources() {
+    let rule = json!({"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "web"}}});
+    let preferring = |kind: &str| {
+        let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "podAffinityTerm": rule}]});
+        json!({"spec": {"affinity": {kind: preferred}}})
+    };
+    let spreading = |when: &str| {
+        let mut rule = rule.clone();
+        rule["whenUnsatisfiable"] = when.into();
+        json!({"spec": {"topologySpreadConstraints": [rule]}})
+    };
+    let replica = json!({"metadata": {"ownerReferences": [{"kind": "ReplicaSet"}]}});
+    for (settings, object, expected) in [
+        (json!({}), json!({}), "abc"),
+        (json!({}), preferring("podAntiAffinity"), "cab"),
+        (json!({"strategy": "pack"}), preferring("podAffinity"), "bac"),
+        (json!({}), spreading("ScheduleAnyway"), "cab"),
+        (json!({}), spreading("DoNotSchedule"), "abc"),
+        (json!({}), replica.clone(), "cba"),
+        (json!({"spreadReplicas": false}), replica, "abc"),
+    ] {
+        assert_eq!(ranked(settings, &object, |it| it), expected, "{object}");
+    }
+    assert_eq!(ranked(json!({}), &json!({}), Node::untolerated_taint), "bca");
+}

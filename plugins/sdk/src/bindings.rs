@@ -13,6 +13,8 @@ wit_bindgen::generate!({
         import quarterdeck:policy/candidates@0.1.0;
         import quarterdeck:policy/capacity@0.1.0;
         import quarterdeck:policy/workload@0.1.0;
+        import quarterdeck:policy/usage@0.1.0;
+        import quarterdeck:policy/gang@0.1.0;
     }",
     generate_all,
     additional_derives: [PartialEq],
@@ -74,5 +76,26 @@ exported!(
     "export_pool_sizing",
     "quarterdeck_sdk::bindings::pool_sizing",
     "package quarterdeck:sdk; world only-pool-sizing { export quarterdeck:policy/pool-sizing@0.1.0; }",
+    "quarterdeck:policy/types@0.1.0"
+);
+exported!(
+    gang_scheduling,
+    "export_gang_scheduling",
+    "quarterdeck_sdk::bindings::gang_scheduling",
+    "package quarterdeck:sdk; world only-gang-scheduling { export quarterdeck:policy/gang-scheduling@0.1.0; }",
+    "quarterdeck:policy/types@0.1.0"
+);
+exported!(
+    queue_sort,
+    "export_queue_sort",
+    "quarterdeck_sdk::bindings::queue_sort",
+    "package quarterdeck:sdk; world only-queue-sort { export quarterdeck:policy/queue-sort@0.1.0; }",
+    "quarterdeck:policy/types@0.1.0"
+);
+exported!(
+    preemption,
+    "export_preemption",
+    "quarterdeck_sdk::bindings::preemption",
+    "package quarterdeck:sdk; world only-preemption { export quarterdeck:policy/preemption@0.1.0; }",
     "quarterdeck:policy/types@0.1.0"
 );

@@ -18,6 +18,9 @@ use crate::bindings::quarterdeck::policy::host;
 /// | `topology` | `fn(&Machine, &[Demand], &S) -> Result<Option<Alignment>>` |
 /// | `scale_down` | `fn(&Request, &S) -> Result<Choice>` |
 /// | `pool_sizing` | `fn(&Pool, &S) -> Result<Plan>` |
+/// | `gang_scheduling` | `fn(&Members, &Nodes, &S) -> Result<Scope>` |
+/// | `queue_sort` | `fn(&[Pod], &S) -> Result<usize>` |
+/// | `preemption` | `fn(&Contest, &S) -> Result<Ranking>` |
 ///
 /// The plugin's version and summary are the `version` and `description` of its `Cargo.toml`.
 #[macro_export]
@@ -31,6 +34,9 @@ macro_rules! plugin {
         $(, topology: $align:expr)?
         $(, scale_down: $choose:expr)?
         $(, pool_sizing: $size:expr)?
+        $(, gang_scheduling: $confine:expr)?
+        $(, queue_sort: $next:expr)?
+        $(, preemption: $rank:expr)?
         $(,)?
     ) => {
         // Natively nothing is exported, but the functions are still type-checked.
@@ -130,6 +136,44 @@ macro_rules! plugin {
                 }
                 #[cfg(target_arch = "wasm32")]
                 wit::pool_sizing::export_pool_sizing!(Exported);
+            )?
+
+            $(
+                impl wit::gang_scheduling::exports::quarterdeck::policy::gang_scheduling::Guest for Exported {
+                    fn confine(
+                        members: $crate::gang::Members,
+                        node_count: u32,
+                    ) -> Answer<$crate::gang::Scope, String> {
+                        let nodes = $crate::scheduling::Nodes::new(node_count);
+                        with_settings(|settings: &$settings| $confine(&members, &nodes, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::gang_scheduling::export_gang_scheduling!(Exported);
+            )?
+
+            $(
+                impl wit::queue_sort::exports::quarterdeck::policy::queue_sort::Guest for Exported {
+                    fn next(pods: Vec<$crate::Pod>) -> Answer<u32, String> {
+                        with_settings(|settings: &$settings| $next(&pods, settings))
+                            .map(|position: usize| position as u32)
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::queue_sort::export_queue_sort!(Exported);
+            )?
+
+            $(
+                impl wit::preemption::exports::quarterdeck::policy::preemption::Guest for Exported {
+                    fn rank(
+                        contest: $crate::preemption::Contest,
+                    ) -> Answer<$crate::preemption::Ranking, String> {
+                        let contest = ::std::mem::ManuallyDrop::new(contest);
+                        with_settings(|settings: &$settings| $rank(&contest, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::preemption::export_preemption!(Exported);
             )?
         };
     };

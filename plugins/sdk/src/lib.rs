@@ -51,6 +51,7 @@ pub mod capacity;
 pub mod cluster;
 #[doc(hidden)]
 pub mod export;
+pub mod gang;
 pub mod host;
 mod node;
 pub mod objects;
@@ -60,6 +61,7 @@ pub mod scheduling;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod types;
+pub mod usage;
 pub mod workload;
 
 pub use period::Period;
@@ -83,6 +85,13 @@ pub mod scale_down {
 pub mod pool_sizing {
     pub use crate::bindings::pool_sizing::exports::quarterdeck::policy::pool_sizing::{
         Claim, Node, NodeState, Plan, Pool,
+    };
+}
+
+/// Ranking the pods that could be preempted.
+pub mod preemption {
+    pub use crate::bindings::preemption::exports::quarterdeck::policy::preemption::{
+        Contest, PotentialVictim, Ranking,
     };
 }
 

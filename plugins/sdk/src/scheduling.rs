@@ -22,6 +22,7 @@
 //! ```
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 #[cfg(target_arch = "wasm32")]
 use crate::bindings::quarterdeck::policy::candidates as imports;
@@ -77,6 +78,22 @@ impl Nodes {
     pub fn pod_count(&self, namespace: Option<&str>, labels: &[(&str, &str)]) -> Vec<u32> {
         let label = |&(key, value): &(&str, &str)| Label { key: key.into(), value: value.into() };
         imports::pod_count(namespace, &Vec::from_iter(labels.iter().map(label)))
+    }
+
+    /// Column: how many pods that a `PodAffinityTerm` selects are in each node's domain.
+    pub fn affinity_count(&self, term: &Value) -> Vec<u32> {
+        imports::affinity_count(&term.to_string())
+    }
+
+    /// Column: the same for a `TopologySpreadConstraint`.
+    pub fn spread_count(&self, constraint: &Value) -> Vec<u32> {
+        imports::spread_count(&constraint.to_string())
+    }
+
+    /// Column: how many of each node's `PreferNoSchedule` taints the pod does not tolerate. It is
+    /// empty if no node has such a taint.
+    pub fn untolerated_taints(&self) -> Vec<u32> {
+        imports::untolerated_taints()
     }
 
     /// Column: each node's value for a label, as a number. Equal values have equal numbers, and 0

@@ -36,7 +36,7 @@ enum Contender {
 /// With its key in the report, and its title.
 type Entry = (Contender, &'static str, &'static str);
 
-pub async fn measure_direct(options: &Options, report: &mut Report) -> Result<()> {
+pub(super) async fn measure_direct(options: &Options, report: &mut Report) -> Result<()> {
     let entries = [
         (Contender::Bare, "bare_binds", "A client that only posts bindings"),
         (Contender::Direct { events: false }, "direct", "Quarterdeck"),
@@ -59,7 +59,7 @@ pub async fn measure_direct(options: &Options, report: &mut Report) -> Result<()
     Ok(())
 }
 
-pub async fn measure_extender(options: &Options, report: &mut Report) -> Result<()> {
+pub(super) async fn measure_extender(options: &Options, report: &mut Report) -> Result<()> {
     let entries = [
         (Contender::Extender, "extender", "kube-scheduler with Quarterdeck's extender"),
         (Contender::NoopExtender, "noop_extender", "kube-scheduler with a no-op extender"),
@@ -105,7 +105,7 @@ async fn drain(cluster: &mut ControlPlane, contender: Contender, pods: usize) ->
         .create_all((0..pods).map(|at| Job::Training.pod(&format!("pod-{at}"), scheduler)))
         .await?;
     let mut timing = JoinSet::new();
-    timing.spawn(time_bindings(cluster.admin.clone(), pods));
+    timing.spawn(time_bindings(cluster.admin.clone(), "default", pods));
 
     let has_events =
         matches!(contender, Contender::Direct { events: true } | Contender::Kube { events: true });
@@ -157,12 +157,14 @@ async fn drain(cluster: &mut ControlPlane, contender: Contender, pods: usize) ->
 }
 
 /// It watches in protobuf and only counts the frames, which costs the API server least.
-async fn time_bindings(user: User, pods: usize) -> Result<Duration> {
+pub async fn time_bindings(user: User, namespace: &str, pods: usize) -> Result<Duration> {
     let (client, mut first) = (user.client(), None);
     'watch: loop {
-        let request = Request::get(format!("{PODS}?watch=true&fieldSelector=spec.nodeName%21%3D"))
-            .header(header::ACCEPT, "application/vnd.kubernetes.protobuf")
-            .body(Vec::new())?;
+        let request = Request::get(format!(
+            "/api/v1/namespaces/{namespace}/pods?watch=true&fieldSelector=spec.nodeName%21%3D"
+        ))
+        .header(header::ACCEPT, "application/vnd.kubernetes.protobuf")
+        .body(Vec::new())?;
         let mut frames = pin!(client.request_stream(request).await?);
         for seen in 0..pods {
             let mut length = [0; 4];

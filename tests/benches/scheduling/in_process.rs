@@ -9,7 +9,7 @@ use quarterdeck_policy::{Invoker, Mode};
 use quarterdeck_sandbox::Sandbox;
 use quarterdeck_scheduler::Scheduling;
 use quarterdeck_scheduler::core::Placement;
-use quarterdeck_scheduler::direct::{Action, Scheduler};
+use quarterdeck_scheduler::direct::{Action, Config, Scheduler};
 use quarterdeck_sources::Loader;
 use quarterdeck_testbed::figures::{Report, cpu_seconds, peak_megabytes};
 use quarterdeck_testbed::{PluginDir, objects};
@@ -91,7 +91,7 @@ async fn decisions_per_second(nodes: usize) -> Result<f64> {
         let Some(Action::Bind(plan)) = simulation.actions.recv().await else {
             bail!("a pod did not fit")
         };
-        let Placement { pod, node } = &plan.placements[0];
+        let Placement { pod, node, .. } = &plan.placements[0];
         let pending = &pod.pending.as_ref().context("the pod is not pending")?.json;
         let bound =
             pending.replacen(r#""spec":{"#, &format!(r#""spec":{{"nodeName":"{node}","#), 1);
@@ -100,16 +100,25 @@ async fn decisions_per_second(nodes: usize) -> Result<f64> {
     Ok(nodes as f64 / started.elapsed().as_secs_f64())
 }
 
-struct Simulation {
+pub struct Simulation {
     model: Arc<Model>,
-    actions: mpsc::Receiver<Action>,
+    pub actions: mpsc::Receiver<Action>,
     _scheduler: JoinSet<()>,
 }
 
 impl Simulation {
     fn start(nodes: usize, pods: impl Iterator<Item = Value>) -> Result<Self> {
-        let (model, plugins) = (Model::of_manifests(Vec::new())?, PluginDir::new()?);
+        let plugins = PluginDir::new()?;
         plugins.install("node-score")?;
+        Self::with(&plugins, (0..nodes).map(node), pods)
+    }
+
+    pub fn with(
+        plugins: &PluginDir,
+        nodes: impl Iterator<Item = Value>,
+        pods: impl Iterator<Item = Value>,
+    ) -> Result<Self> {
+        let model = Model::of_manifests(Vec::new())?;
         let plugins =
             Loader::new(Sandbox::new(None)?, Mode::Enforce).load_directory(plugins.path())?;
         let scheduling = {
@@ -118,10 +127,11 @@ impl Simulation {
         };
         let ((sender, actions), mut scheduler) = (mpsc::channel(16), JoinSet::new());
         scheduler.spawn(
-            Scheduler::new(scheduling, DIRECT.into(), sender, mpsc::unbounded_channel().1).run(),
+            Scheduler::new(scheduling, Config::default(), None, mpsc::unbounded_channel().1)
+                .run(sender),
         );
         let simulation = Self { model, actions, _scheduler: scheduler };
-        for node in (0..nodes).map(node) {
+        for node in nodes {
             simulation.model.simulate(
                 &Feed::Nodes,
                 Key::new(None, objects::name(&node)),
@@ -134,7 +144,7 @@ impl Simulation {
         Ok(simulation)
     }
 
-    fn set_pod(&self, name: &str, json: Option<&str>) -> Result<()> {
+    pub fn set_pod(&self, name: &str, json: Option<&str>) -> Result<()> {
         self.model.simulate(&Feed::Pods, Key::new(Some("default"), name), json)
     }
 }

@@ -1,9 +1,9 @@
 //! Training and inference jobs that take a node each, after Google's 65,000-node benchmark.
 
-mod backlog;
+pub mod backlog;
 mod chart;
-mod in_process;
-mod jobs;
+pub mod in_process;
+pub mod jobs;
 mod observer;
 mod phases;
 

@@ -18,7 +18,7 @@ const PREEMPTION_NODES: usize = 130;
 const PHASES: [&str; 5] = [
     "training takes every node, and is deleted",
     "training and inference share the nodes",
-    "inference takes every node, and training waits",
+    "inference preempts training on every node, and training waits",
     "inference shrinks, and training recovers",
     "training is deleted",
 ];
@@ -70,7 +70,7 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-/// Phase 3, but training is left where it is, so kube-scheduler has to evict it.
+/// Phase 3 with kube-scheduler and the extender.
 pub async fn measure_preemption(options: &Options, report: &mut Report) -> Result<()> {
     eprintln!("Preemption through the extender");
     let mut run = Run::start(PREEMPTION_NODES, KUBE).await?;
@@ -78,8 +78,7 @@ pub async fn measure_preemption(options: &Options, report: &mut Report) -> Resul
     let preempt = async {
         run.phase(2).await?;
         run.observer.take_activity();
-        run.scale(Inference, run.nodes).await?;
-        run.until_training_waits().await
+        run.phase(3).await
     };
     let limit = Duration::from_secs(options.phase_limit * 60);
     tokio::time::timeout(limit, preempt).await.context("preemption reached --phase-limit")??;
@@ -93,7 +92,11 @@ impl Run {
         let mut cluster = jobs::cluster(nodes).await?;
         cluster.start_controllers(&["statefulset", "garbagecollector"]).await?;
         cluster.start_kubelets().await?;
-        let daemon = Daemon::on(&cluster).plugin("node-score").start().await?;
+        let daemon = Daemon::on(&cluster)
+            .plugin("node-score")
+            .config("scheduler: {preemption: true}")
+            .start()
+            .await?;
         Ok(Self { observer: Observer::new(&cluster.admin), cluster, daemon, scheduler, nodes })
     }
 
@@ -118,9 +121,6 @@ impl Run {
             }
             3 => {
                 self.scale(Inference, self.nodes).await?;
-                self.scale(Training, 0).await?;
-                self.until_running(0, self.nodes).await?;
-                self.scale(Training, training).await?;
                 self.until_training_waits().await
             }
             4 => {

@@ -4,8 +4,7 @@ use anyhow::Result;
 use quarterdeck_testbed::{ControlPlane, Daemon, eventually, objects};
 use serde_json::{Value, json};
 
-use super::{DIRECT, KUBE, pod, until_bound, until_settled, until_told, with_spec};
-use crate::probe::until_refused;
+use super::{DIRECT, KUBE, pod, refuse_binding, until_bound, until_settled, until_told, with_spec};
 
 fn ranked(name: &str, priority: i32) -> Value {
     with_spec(pod(name, DIRECT, 8), json!({"priorityClassName": format!("p{priority}")}))
@@ -66,11 +65,9 @@ async fn what_it_does_not_do_is_said_and_never_guessed() -> Result<()> {
     cluster.admin.create_all([objects::node("a"), objects::node("b"), claim.clone()]).await?;
     cluster.admin.create_all([&stateful, &claiming, &gated, &foreign].map(Value::clone)).await?;
 
-    for (pod, what) in [(&stateful, "unbound volume"), (&claiming, "resource claim")] {
-        assert!(
-            until_told(&cluster, pod, what).await["message"].as_str().unwrap().contains("extender")
-        );
-    }
+    until_told(&cluster, &stateful, "persistentvolumeclaim data is not bound yet").await;
+    let told = until_told(&cluster, &claiming, "resource claim").await;
+    assert!(told["message"].as_str().unwrap().contains("extender"));
     until_bound(&cluster, &cluster.admin.create(&pod("later", DIRECT, 1)).await?).await;
     for pod in [&gated, &foreign] {
         assert!(cluster.admin.get(pod).await?["spec"]["nodeName"].is_null());
@@ -130,29 +127,9 @@ async fn pods_that_arrive_together_count_against_each_other() -> Result<()> {
 #[tokio::test]
 async fn a_failed_bind_gives_its_room_back_and_is_tried_again() -> Result<()> {
     let cluster = ControlPlane::start().await?;
-    let admission = |kind: &str, spec| {
-        with_spec(objects::reference("admissionregistration.k8s.io/v1", kind, "", "no"), spec)
-    };
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"], "resources": ["pods/binding"]});
-    let check = json!({"expression": "request.name != 'unlucky'", "message": "not that one"});
-    let policy = admission(
-        "ValidatingAdmissionPolicy",
-        json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [check]}),
-    );
-    let binding = admission(
-        "ValidatingAdmissionPolicyBinding",
-        json!({"policyName": "no", "validationActions": ["Deny"]}),
-    );
     let (unlucky, other) = (pod("unlucky", DIRECT, 8), pod("other", DIRECT, 8));
-    cluster
-        .admin
-        .create_all([objects::node("a"), policy, binding.clone(), unlucky.clone()])
-        .await?;
-    let to_a = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "unlucky"}, "target": {"name": "a"}});
-    until_refused("not that one", async || {
-        cluster.admin.create_subresource(&unlucky, "binding?dryRun=All", &to_a).await
-    })
-    .await;
+    cluster.admin.create_all([objects::node("a"), unlucky.clone()]).await?;
+    let binding = refuse_binding(&cluster, &unlucky).await?;
 
     let _daemon = Daemon::on(&cluster).start().await?;
     assert_eq!(until_told(&cluster, &unlucky, "not that one").await["reason"], "SchedulerError");

@@ -38,7 +38,13 @@ pub enum Command {
         options: admission::offline::Options,
     },
     /// Say where each pod, or a pod of each workload, would go, and why other nodes lost.
-    Scheduling(Args),
+    Scheduling {
+        #[command(flatten)]
+        args: Args,
+        /// Place all pods of all workloads on the one cluster, with gangs, and with preemption if --config has it on.
+        #[arg(long)]
+        together: bool,
+    },
     /// Say which NUMA nodes each case in a list would get.
     Topology(Args),
     /// Say which pods each Deployment or ReplicaSet would lose.
@@ -82,7 +88,7 @@ pub struct Args {
 pub async fn run(command: Command) -> Result<Exit> {
     let (interface, args) = match &command {
         Command::Admission { args, .. } => (Interface::Admission, args),
-        Command::Scheduling(args) => (Interface::Scheduling, args),
+        Command::Scheduling { args, .. } => (Interface::Scheduling, args),
         Command::Topology(args) => (Interface::Topology, args),
         Command::ScaleDown { args, .. } => (Interface::ScaleDown, args),
         Command::PoolSizing { args, .. } => (Interface::PoolSizing, args),
@@ -117,9 +123,9 @@ async fn evaluate(
             })
             .await
         }
-        Command::Scheduling(args) => {
+        Command::Scheduling { args, together } => {
             ensure!(!args.objects.is_empty(), "give the cluster's nodes and pods with --objects");
-            model.follow_storage()?;
+            model.follow_storage().and_then(|()| model.follow_provisioning())?;
             let scheduling = Scheduling::new(invoker.clone(), model.clone());
             invoker
                 .await_grants(
@@ -127,6 +133,14 @@ async fn evaluate(
                     Duration::MAX,
                 )
                 .await;
+            if together {
+                let input = read_objects(&args.files)?;
+                let reports =
+                    scheduler::together::evaluate(scheduling, &config.scheduler, input).await?;
+                ensure!(!reports.is_empty(), "there are no pods to decide on");
+                reports.iter().try_for_each(|report| args.output.print(report))?;
+                return Ok(Exit::unless(reports.iter().all(|it| it.node.is_some())));
+            }
             args.for_each_input(async |manifest| {
                 let report = scheduler::offline::evaluate(&scheduling, manifest).await?;
                 Ok(report.map(|report| (report.node.is_some(), report)))

@@ -95,7 +95,11 @@ fn notes(status: &Status) -> impl Iterator<Item = String> {
     let unregistered = unregistered.map(|PluginStatus { name, .. }| {
         format!("{name} has no current webhook, so only a configuration of your own can reach it")
     });
-    removals(status).filter(|_| !status.plugins.is_empty()).chain(unregistered).chain(record)
+    removals(status)
+        .filter(|_| !status.plugins.is_empty())
+        .chain(unregistered)
+        .chain(record)
+        .chain(status.waiting_gangs.iter().cloned())
 }
 
 impl fmt::Display for Shown {

@@ -1,6 +1,8 @@
 //! Which nodes meet a pod's hard constraints. The answer is kube-scheduler's.
 
+mod binding;
 mod neighbours;
+pub mod preferences;
 mod resources;
 mod volumes;
 
@@ -39,6 +41,7 @@ struct Check<'a> {
 enum Test<'a> {
     /// About a nanosecond a node.
     Column(Option<&'a Column<i64>>, RangeInclusive<i64>),
+    Index(Box<dyn Fn(u32) -> bool + 'a>),
     Node(Box<NodeTest<'a>>),
 }
 
@@ -48,8 +51,20 @@ impl<'a> Fit<'a> {
     /// The constraints that follow from the pod's [`Demand`](crate::Demand) alone. Whether a node
     /// meets them depends on no other node.
     pub fn of_demand(snapshot: &'a Snapshot, pod: &'a Pod) -> Self {
-        let rules = pod.pending.as_ref().map(|it| it.node_rules.clone()).unwrap_or_default();
-        Self { nodes: snapshot.nodes(), rules, checks: resources::checks(snapshot.nodes(), pod) }
+        Self {
+            checks: resources::checks(snapshot.nodes(), pod),
+            ..Self::of_empty_nodes(snapshot, pod)
+        }
+    }
+
+    /// The constraints on a node's own labels, taints and features, which no preemption can meet.
+    pub fn of_empty_nodes(snapshot: &'a Snapshot, pod: &Pod) -> Self {
+        Self { nodes: snapshot.nodes(), rules: pod.node_rules(), checks: Vec::new() }
+    }
+
+    /// Whether anything but [`Row::slots`] decides which of those nodes a pod fits.
+    pub fn needs_more_than_slots(snapshot: &Snapshot, pod: &Pod) -> bool {
+        pod.has_claims() || !neighbours::checks(snapshot, pod).is_empty()
     }
 
     /// Every constraint.
@@ -108,6 +123,11 @@ impl<'a> Fit<'a> {
         if fitting.nodes.is_empty() { fitting } else { self.narrow(fitting, &screen(&self.rules)) }
     }
 
+    /// Tests some nodes that have passed [`Fit::of_empty_nodes`].
+    pub fn among_suitable(&self, nodes: Vec<u32>) -> Vec<u32> {
+        self.narrow(Feasible { nodes, ruled_out: Vec::new() }, &self.checks).nodes
+    }
+
     /// The first reason why a node will not do, as [`Fit::feasible`] counts it.
     pub fn objection(&self, node: u32) -> Option<String> {
         let screen = screen(&self.rules);
@@ -160,10 +180,15 @@ impl<'a> Check<'a> {
         Self { reason: reason.into(), test: Test::Node(Box::new(test)) }
     }
 
+    fn index(reason: &'static str, test: impl Fn(u32) -> bool + 'a) -> Self {
+        Self { reason: reason.into(), test: Test::Index(Box::new(test)) }
+    }
+
     fn retain(&self, table: &NodeTable, nodes: &mut Vec<u32>) {
         match &self.test {
             Test::Column(Some(column), range) => column.retain_within(range, nodes),
             Test::Column(None, range) => nodes.retain(|_| range.contains(&0)),
+            Test::Index(test) => nodes.retain(|&index| test(index)),
             Test::Node(test) => nodes.retain(|&index| {
                 table
                     .row(index)

@@ -1,9 +1,9 @@
 //! Resources, the number of pods, and host ports.
 
 use super::{Check, Test, first_objection};
-use crate::node_table::POD_SLOTS;
 use crate::pod::HostPort;
-use crate::{Fit, NodeTable, Pod, Snapshot};
+use crate::resources::POD_SLOTS;
+use crate::{Fit, NodeTable, Pod, Row, Snapshot};
 
 const PORT_TAKEN: &str = "node(s) didn't have the host ports free";
 
@@ -70,16 +70,45 @@ pub fn preemption_would_help(snapshot: &Snapshot, pod: &Pod) -> bool {
     if nodes.lowest_priority().is_none_or(|lowest| lowest >= pod.priority) {
         return false;
     }
-    let suitable = Fit { checks: Vec::new(), ..Fit::of_demand(snapshot, pod) }.feasible().nodes;
-    suitable.into_iter().filter_map(|index| nodes.row(index)).any(|row| {
-        let staying = || row.pods.iter().filter(|other| other.priority >= pod.priority);
-        let has_room = |(name, amount): (&str, i64)| {
-            let used = staying().flat_map(|other| needs(other)).filter(|(its, _)| *its == name);
-            let offered = row.node.as_ref().map_or(0, |node| node.allocatable.get(name));
-            used.fold(amount, |sum, (_, amount)| sum.saturating_add(amount)) <= offered
-        };
-        let is_taken =
-            |wanted| staying().flat_map(|other| &other.host_ports).any(|it| clash(it, wanted));
-        needs(pod).all(has_room) && !pod.host_ports.iter().any(is_taken)
-    })
+    let suitable = Fit::of_empty_nodes(snapshot, pod).feasible().nodes;
+    let mut rows = suitable.into_iter().filter_map(|index| nodes.row(index));
+    rows.any(|row| row.slots(pod, |other| other.priority >= pod.priority) > 0)
+}
+
+impl Row {
+    /// How many pods like this one its resources and ports allow, beside those of its pods that stay.
+    pub fn slots(&self, pod: &Pod, stays: impl Fn(&Pod) -> bool) -> usize {
+        let staying = Vec::from_iter(self.pods.iter().map(|it| &**it).filter(|it| stays(it)));
+        let mut ports = staying.iter().flat_map(|it| &it.host_ports);
+        if ports.any(|taken| pod.host_ports.iter().any(|it| clash(it, taken))) {
+            return 0;
+        }
+        let repels_its_like = pod.anti_affinity.iter().any(|term| {
+            let is_own = term.namespaces.is_empty() && term.namespace_selector.is_none();
+            let has_key =
+                self.node.as_ref().is_some_and(|it| it.labels.get(&term.topology_key).is_some());
+            is_own
+                && has_key
+                && term.label_selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
+        });
+        let most = if pod.host_ports.is_empty() && !repels_its_like { i64::MAX } else { 1 };
+        needs(pod)
+            .map(|(name, amount)| self.left(name, &staying) / amount)
+            .fold(most, i64::min)
+            .max(0) as usize
+    }
+
+    /// Whether it has the resources for all of some pods, beside those of its pods that stay.
+    pub fn holds(&self, pods: &[&Pod], stays: impl Fn(&Pod) -> bool) -> bool {
+        let staying = self.pods.iter().map(|it| &**it).filter(|it| stays(it));
+        let all = Vec::from_iter(staying.chain(pods.iter().copied()));
+        pods.iter().flat_map(|it| needs(it)).all(|(name, _)| self.left(name, &all) >= 0)
+    }
+
+    fn left(&self, resource: &str, pods: &[&Pod]) -> i64 {
+        let offered = self.node.as_ref().map_or(0, |node| node.allocatable.get(resource));
+        let request =
+            |pod: &&Pod| if resource == POD_SLOTS { 1 } else { pod.requests.get(resource) };
+        pods.iter().map(request).fold(offered, i64::saturating_sub)
+    }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use quarterdeck_formats::Labels;
 
+use super::binding::{self, Unbound};
 use super::{Check, Obstacle};
 use crate::pod::ClaimUse;
-use crate::storage::{Csi, Volume};
-use crate::{Feed, Key, Node, Pod, Progress, Row, Snapshot};
+use crate::storage::{Claim, Volume};
+use crate::{Feed, Key, Node, Placement, Pod, Row, Snapshot};
 
 /// The labels by which a volume names its zone or region, each with the one that replaced it.
 const ZONE_LABELS: [(&str, &str); 4] = [
@@ -22,35 +23,62 @@ pub(super) fn checks<'a>(snapshot: &'a Snapshot, pod: &'a Pod) -> Result<Vec<Che
     if pod.claims.is_empty() {
         return Ok(Vec::new());
     }
-    for feed in Feed::STORAGE {
-        match snapshot.progress(&feed) {
-            Some(Progress::Synced) => {}
-            Some(Progress::Failed(cause)) => {
-                return Err(Obstacle::Missing(format!("cannot read {feed}: {cause}")));
-            }
-            _ => return Err(Obstacle::Missing(format!("{feed} has not been listed yet"))),
-        }
-    }
-    let volumes =
-        pod.claims.iter().map(|it| volume(snapshot, pod, it)).collect::<Result<Vec<_>, _>>()?;
-    let wanted: HashSet<_> = volumes.iter().filter_map(|volume| volume.csi.as_ref()).collect();
+    let (volumes, unbound) = sort_claims(snapshot, pod)?;
+    let wanted =
+        HashSet::from_iter(pod.claims.iter().filter_map(|it| snapshot.storage.attachment(&it.key)));
     Ok(vec![
         Check::node("node(s) cannot reach one of the pod's volumes", move |_, _, node| {
             volumes.iter().all(|volume| reaches(node, volume))
         }),
+        Check::node(
+            "node(s) didn't find available persistent volumes to bind",
+            move |_, row, node| binding::choose(&unbound, row, node).is_some(),
+        ),
         Check::node("node(s) would exceed their limit on attached volumes", move |_, row, _| {
             can_attach(snapshot, &wanted, row)
         }),
     ])
 }
 
-fn volume<'a>(snapshot: &'a Snapshot, pod: &Pod, usage: &ClaimUse) -> Result<&'a Volume, Obstacle> {
+impl Placement {
+    /// A pod on a node that it fits, with a volume for each claim that needs one.
+    pub fn on(snapshot: &Snapshot, pod: Arc<Pod>, node: u32) -> Option<Self> {
+        let (row, mut volumes) = (snapshot.nodes().row(node)?, Vec::new());
+        if pod.has_claims() {
+            volumes =
+                binding::choose(&sort_claims(snapshot, &pod).ok()?.1, row, row.node.as_ref()?)?;
+        }
+        Some(Self { pod, node: row.name.clone(), volumes })
+    }
+}
+
+/// The volumes of the pod's bound claims, and its other claims with the smallest first.
+fn sort_claims<'a>(
+    snapshot: &'a Snapshot,
+    pod: &'a Pod,
+) -> Result<(Vec<&'a Volume>, Vec<Unbound<'a>>), Obstacle> {
+    if let Some(why) = Feed::STORAGE.iter().find_map(|it| snapshot.why_unlisted(it)) {
+        return Err(Obstacle::Missing(why));
+    }
+    let (mut volumes, mut unbound, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    for usage in pod.claims.iter().filter(|it| seen.insert(&it.key)) {
+        let claim = claim(snapshot, pod, usage)?;
+        match snapshot.storage.volume_of(&usage.key) {
+            Some(volume) => volumes.push(volume),
+            None => unbound.push(Unbound::new(snapshot, &usage.key, claim)?),
+        }
+    }
+    unbound.sort_by_key(|it| it.claim.shape.size);
+    Ok((volumes, unbound))
+}
+
+fn claim<'a>(snapshot: &'a Snapshot, pod: &Pod, usage: &ClaimUse) -> Result<&'a Claim, Obstacle> {
     let (key, name) = (&usage.key, &usage.key.name);
     let missing = |why: &str| Obstacle::Missing(format!("persistentvolumeclaim {name} {why}"));
     let claim = snapshot.storage.claims.get(key).ok_or_else(|| missing("does not exist"))?;
     let is_in_use = || {
         let mut others = snapshot.nodes().iter().flat_map(|(_, row, _)| &row.pods);
-        others.any(|other| other.claims.iter().any(|it| it.key == *key))
+        others.any(|other| other.key != pod.key && other.claims.iter().any(|it| it.key == *key))
     };
     let unreadable = |feed, key| snapshot.unreadable_in(feed, key);
     if let Some(fields) = unreadable(Feed::Claims, key) {
@@ -62,19 +90,16 @@ fn volume<'a>(snapshot: &'a Snapshot, pod: &Pod, usage: &ClaimUse) -> Result<&'a
         Err(missing("is being deleted"))
     } else if usage.ephemeral && !claim.owners.contains(&pod.uid) {
         Err(missing("belongs to another pod"))
-    } else if claim.volume.is_none() {
-        Err(Obstacle::Unsupported(format!("an unbound volume (persistentvolumeclaim {name})")))
     } else if claim.is_for_one_pod && is_in_use() {
         Err(missing("is ReadWriteOncePod, and another pod is using it"))
+    } else if claim.volume.is_some() && snapshot.storage.volume_of(key).is_none() {
+        Err(missing("is bound to a volume that does not exist"))
     } else {
-        snapshot
-            .storage
-            .volume_of(key)
-            .ok_or_else(|| missing("is bound to a volume that does not exist"))
+        Ok(claim)
     }
 }
 
-fn reaches(node: &Node, volume: &Volume) -> bool {
+pub(super) fn reaches(node: &Node, volume: &Volume) -> bool {
     volume.affinity.as_ref().is_none_or(|it| it.matches(None, &node.labels))
         && is_in_zone(&volume.labels, &node.labels)
 }
@@ -88,18 +113,17 @@ fn is_in_zone(volume: &Labels, node: &Labels) -> bool {
         })
 }
 
-fn can_attach(snapshot: &Snapshot, wanted: &HashSet<&Csi>, row: &Row) -> bool {
+fn can_attach(snapshot: &Snapshot, wanted: &HashSet<(&str, [&str; 2])>, row: &Row) -> bool {
     let (storage, key) = (&snapshot.storage, Key::new(None, &row.name));
     let Some(limits) = storage.limits.get(&key) else { return true };
     if snapshot.unreadable_in(Feed::AttachLimits, &key).is_some() {
         return wanted.is_empty();
     }
     let claims = row.pods.iter().flat_map(|pod| &pod.claims);
-    let attached: HashSet<_> =
-        claims.filter_map(|it| storage.volume_of(&it.key)?.csi.as_ref()).collect();
-    wanted.difference(&attached).all(|new| {
-        let total = wanted.union(&attached).filter(|it| it.driver == new.driver).count();
-        limits.of(&new.driver).is_none_or(|limit| total <= limit)
+    let attached: HashSet<_> = claims.filter_map(|it| storage.attachment(&it.key)).collect();
+    wanted.difference(&attached).all(|(driver, _)| {
+        let total = wanted.union(&attached).filter(|it| it.0 == *driver).count();
+        limits.of(driver).is_none_or(|limit| total <= limit)
     })
 }
 

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use quarterdeck_cluster::{Fit, NodeTable, Pod, Row, Snapshot};
+use quarterdeck_cluster::{Fit, NodeTable, Pod, Row, Snapshot, preferences};
 use quarterdeck_sandbox::{Candidates, Facts, wit};
 
 use super::convert;
@@ -22,6 +22,8 @@ pub struct Offer {
     pub read_pods: AtomicBool,
     /// Whether it may depend on a remote cluster, or on which pods wait.
     pub read_remote: AtomicBool,
+    /// Whether it may depend on the pods of other nodes than the one that it is about.
+    pub read_totals: AtomicBool,
     is_queued: Arc<AtomicBool>,
 }
 
@@ -35,8 +37,8 @@ impl Offer {
         is_queued: Arc<AtomicBool>,
     ) -> Arc<Self> {
         is_queued.store(true, Ordering::Relaxed);
-        let (read_pods, read_remote) = Default::default();
-        Arc::new(Self { snapshot, pod, nodes, read_pods, read_remote, is_queued })
+        let (read_pods, read_remote, read_totals) = Default::default();
+        Arc::new(Self { snapshot, pod, nodes, read_pods, read_remote, read_totals, is_queued })
     }
 
     fn table(&self) -> &NodeTable {
@@ -53,12 +55,22 @@ impl Offer {
         self.nodes.get(position as usize).copied().unwrap_or(u32::MAX)
     }
 
+    fn note_totals(&self) {
+        self.note_pods();
+        self.read_totals.store(true, Ordering::Relaxed);
+    }
+
     fn note_pods(&self) {
         self.read_pods.store(true, Ordering::Relaxed);
     }
 }
 
 impl Facts for Offer {
+    fn usage(&self, namespace: Option<&str>, label: Option<&wit::Label>) -> wit::usage::Totals {
+        self.note_totals();
+        convert::usage(&self.snapshot, namespace, label)
+    }
+
     fn candidates(&self) -> Option<&dyn Candidates> {
         Some(self)
     }
@@ -119,6 +131,40 @@ impl Candidates for Offer {
 
     fn pod_object(&self) -> String {
         self.pod.pending.as_ref().map_or("{}", |pending| &pending.json).into()
+    }
+
+    fn affinity_count(&self, term: &str) -> Result<Vec<u32>, String> {
+        self.note_pods();
+        preferences::affinity_count(&self.snapshot, &self.pod, term, &self.nodes)
+            .map_err(|it| it.to_string())
+    }
+
+    fn spread_count(&self, constraint: &str) -> Result<Vec<u32>, String> {
+        self.note_pods();
+        preferences::spread_count(&self.snapshot, &self.pod, constraint, &self.nodes)
+            .map_err(|it| it.to_string())
+    }
+
+    fn untolerated_taints(&self) -> Vec<u32> {
+        preferences::untolerated_taints(&self.snapshot, &self.pod, &self.nodes)
+    }
+
+    fn own_gang(&self) -> Option<wit::gang::Progress> {
+        let gang = self.snapshot.gang_of(&self.pod)?;
+        self.note_totals();
+        let nodes = gang.placed.iter().filter_map(|it| self.snapshot.node_of(&it.key));
+        Some(wit::gang::Progress {
+            name: gang.key.to_string(),
+            minimum: gang.group.as_ref().map_or(0, |it| it.minimum as u32),
+            waiting: gang.waiting.len() as u32,
+            nodes: nodes.map(|it| it.to_string()).collect(),
+        })
+    }
+
+    fn member_count(&self, key: &str) -> Vec<u32> {
+        self.note_totals();
+        let placed = self.snapshot.gang_of(&self.pod).map(|it| it.placed).unwrap_or_default();
+        preferences::domain_count(&self.snapshot, placed.iter().map(|it| &**it), key, &self.nodes)
     }
 
     fn virtual_nodes(&self) -> Vec<u32> {

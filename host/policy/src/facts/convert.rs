@@ -1,7 +1,7 @@
 //! The model's types in the forms of the WIT.
 
 use quarterdeck_cluster::capacity::Report;
-use quarterdeck_cluster::{Pod, Resources, Taint};
+use quarterdeck_cluster::{Pod, Resources, Snapshot, Taint};
 use quarterdeck_formats::Labels;
 use quarterdeck_sandbox::wit::{self, capacity};
 
@@ -20,6 +20,22 @@ pub fn pod(pod: &Pod) -> wit::Pod {
 /// Resources as plugins see them.
 pub fn amounts(resources: &Resources) -> Vec<wit::Amount> {
     resources.iter().map(|(name, value)| wit::Amount { name: name.into(), value }).collect()
+}
+
+pub(super) fn usage(
+    snapshot: &Snapshot,
+    namespace: Option<&str>,
+    label: Option<&wit::Label>,
+) -> wit::usage::Totals {
+    let usage = match label {
+        Some(label) => snapshot.nodes().label_usage(namespace, &label.key, &label.value),
+        None => snapshot.nodes().namespace_usage(namespace.unwrap_or_default()),
+    };
+    let amount = |name: &str, value| (value > 0).then(|| wit::Amount { name: name.into(), value });
+    wit::usage::Totals {
+        requested: usage.iter().filter_map(|(name, all, _)| amount(name, all)).collect(),
+        terminating: usage.iter().filter_map(|(name, _, part)| amount(name, part)).collect(),
+    }
 }
 
 /// Labels as plugins see them.

@@ -37,6 +37,14 @@ impl Facts for ClusterFacts {
         Ok(self.snapshot.objects(&query(grant))?.list(namespace))
     }
 
+    fn usage(&self, namespace: Option<&str>, label: Option<&wit::Label>) -> wit::usage::Totals {
+        match self.own.as_ref().filter(|it| it.candidates().is_some()) {
+            // An offer notes that its answer now depends on every node.
+            Some(offer) => offer.usage(namespace, label),
+            None => convert::usage(&self.snapshot, namespace, label),
+        }
+    }
+
     fn candidates(&self) -> Option<&dyn Candidates> {
         self.own.as_ref()?.candidates()
     }

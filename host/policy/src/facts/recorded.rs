@@ -11,6 +11,8 @@ use quarterdeck_sandbox::{Candidates, Facts, Grant, Json, wit};
 use serde_json::{Map, Value, json};
 
 const COUNT: &str = "node-count";
+/// Logs from before this fact existed lack it, so there it counts as empty and not as missing.
+const TAINTS: &str = "untolerated-taints";
 const NOT_RECORDED: &str = "this was not recorded";
 
 /// Bytes of facts in one record. A plugin's memory limit does not bound what it can read.
@@ -95,7 +97,7 @@ impl RecordedFacts {
                 let fact = facts.get(&key).and_then(|it| T::read(it.clone()).ok());
                 let is_of_objects = ["get-object", "list-objects"].contains(&function);
                 let fact = fact.or_else(|| ask(cluster.as_deref().filter(|_| is_of_objects)?));
-                if fact.is_none() {
+                if fact.is_none() && function != TAINTS {
                     missing.lock().insert(key);
                 }
                 fact
@@ -130,6 +132,14 @@ impl Facts for RecordedFacts {
         let arguments = [json!(grant.api_version), json!(grant.kind), json!(namespace)];
         self.read("list-objects", &arguments, |live| Some(live.objects(grant, namespace)))
             .ok_or(NOT_RECORDED)?
+    }
+
+    fn usage(&self, namespace: Option<&str>, label: Option<&wit::Label>) -> wit::usage::Totals {
+        let arguments =
+            Vec::from_iter([namespace.into()].into_iter().chain(label.map(Json::write)));
+        let function = if label.is_some() { "of-label" } else { "of-namespace" };
+        self.read(function, &arguments, |live| Some(live.usage(namespace, label)))
+            .unwrap_or_default()
     }
 
     fn candidates(&self) -> Option<&dyn Candidates> {
@@ -193,6 +203,28 @@ impl Candidates for RecordedFacts {
 
     fn pod_object(&self) -> String {
         self.of_nodes("pod-object", &[], |it| it.pod_object())
+    }
+
+    fn affinity_count(&self, term: &str) -> Result<Vec<u32>, String> {
+        self.of_nodes("affinity-count", &[term.into()], |it| Some(it.affinity_count(term)))
+            .ok_or(NOT_RECORDED)?
+    }
+
+    fn spread_count(&self, constraint: &str) -> Result<Vec<u32>, String> {
+        self.of_nodes("spread-count", &[constraint.into()], |it| Some(it.spread_count(constraint)))
+            .ok_or(NOT_RECORDED)?
+    }
+
+    fn untolerated_taints(&self) -> Vec<u32> {
+        self.of_nodes(TAINTS, &[], |it| it.untolerated_taints())
+    }
+
+    fn own_gang(&self) -> Option<wit::gang::Progress> {
+        self.of_nodes("own-gang", &[], |it| it.own_gang())
+    }
+
+    fn member_count(&self, key: &str) -> Vec<u32> {
+        self.of_nodes("member-count", &[key.into()], |it| it.member_count(key))
     }
 
     fn virtual_nodes(&self) -> Vec<u32> {

@@ -6,7 +6,10 @@ use wasmtime::component::{Instance, InstancePre};
 
 use super::guest::Guest;
 use crate::Interface;
-use crate::wit::{admission, plugin, pool_sizing, scale_down, scheduling, topology};
+use crate::wit::{
+    admission, gang_scheduling, plugin, pool_sizing, preemption, queue_sort, scale_down,
+    scheduling, topology,
+};
 
 /// Where in an instance each interface is.
 pub(super) struct Exports {
@@ -14,6 +17,9 @@ pub(super) struct Exports {
     pub plugin: plugin::GuestIndices,
     pub admission: Option<admission::GuestIndices>,
     pub scheduling: Option<scheduling::GuestIndices>,
+    pub gang_scheduling: Option<gang_scheduling::GuestIndices>,
+    pub queue_sort: Option<queue_sort::GuestIndices>,
+    pub preemption: Option<preemption::GuestIndices>,
     pub topology: Option<topology::GuestIndices>,
     pub scale_down: Option<scale_down::GuestIndices>,
     pub pool_sizing: Option<pool_sizing::GuestIndices>,
@@ -44,6 +50,13 @@ impl Exports {
             scheduling: has(Interface::Scheduling)
                 .map(scheduling::GuestIndices::new)
                 .transpose()?,
+            gang_scheduling: has(Interface::GangScheduling)
+                .map(gang_scheduling::GuestIndices::new)
+                .transpose()?,
+            queue_sort: has(Interface::QueueSort).map(queue_sort::GuestIndices::new).transpose()?,
+            preemption: has(Interface::Preemption)
+                .map(preemption::GuestIndices::new)
+                .transpose()?,
             topology: has(Interface::Topology).map(topology::GuestIndices::new).transpose()?,
             scale_down: has(Interface::ScaleDown).map(scale_down::GuestIndices::new).transpose()?,
             pool_sizing: has(Interface::PoolSizing)
@@ -56,6 +69,9 @@ impl Exports {
     pub fn check_types(&self, store: &mut Store<Guest>, at: &Instance) -> wasmtime::Result<()> {
         self.admission.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         self.scheduling.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
+        self.gang_scheduling.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
+        self.queue_sort.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
+        self.preemption.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         self.topology.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         self.scale_down.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         self.pool_sizing.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;

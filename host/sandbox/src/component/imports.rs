@@ -9,7 +9,7 @@ use super::guest::Guest;
 use super::names;
 use crate::wit::generated::Everything;
 use crate::wit::generated::quarterdeck::policy::{
-    candidates, capacity, cluster, host, types, workload,
+    candidates, capacity, cluster, gang, host, types, usage, workload,
 };
 use crate::wit::{Kind, Label, Pod};
 use crate::{Candidates, Reservation};
@@ -151,6 +151,52 @@ impl candidates::Host for Guest {
 
     fn pod_object(&mut self) -> Result<String> {
         Ok(self.candidates()?.pod_object())
+    }
+
+    fn affinity_count(&mut self, term: String) -> Result<Vec<u32>> {
+        names::limit_rule(&term)?;
+        self.candidates()?.affinity_count(&term).map_err(|it| format_err!("affinity-count: {it}"))
+    }
+
+    fn spread_count(&mut self, constraint: String) -> Result<Vec<u32>> {
+        names::limit_rule(&constraint)?;
+        self.candidates()?.spread_count(&constraint).map_err(|it| format_err!("spread-count: {it}"))
+    }
+
+    fn untolerated_taints(&mut self) -> Result<Vec<u32>> {
+        Ok(self.candidates()?.untolerated_taints())
+    }
+}
+
+impl gang::Host for Guest {
+    fn own_gang(&mut self) -> Result<Option<gang::Progress>> {
+        Ok(self.candidates()?.own_gang())
+    }
+
+    fn member_count(&mut self, key: String) -> Result<Vec<u32>> {
+        self.column(names::is_key(&key), |it| it.member_count(&key))
+    }
+}
+
+impl usage::Host for Guest {
+    fn of_namespace(&mut self, namespace: String) -> Result<usage::Totals> {
+        let is_possible = names::is_namespace(Some(&namespace));
+        Ok(if is_possible {
+            self.context.facts.usage(Some(&namespace), None)
+        } else {
+            usage::Totals::default()
+        })
+    }
+
+    fn of_label(&mut self, namespace: Option<String>, label: Label) -> Result<usage::Totals> {
+        let namespace = namespace.as_deref();
+        let is_possible =
+            names::is_namespace(namespace) && names::is_label(&label.key, &label.value);
+        Ok(if is_possible {
+            self.context.facts.usage(namespace, Some(&label))
+        } else {
+            usage::Totals::default()
+        })
     }
 }
 

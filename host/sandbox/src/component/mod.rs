@@ -18,7 +18,9 @@ use self::exports::Exports;
 pub(crate) use self::exports::interfaces_named_in;
 use self::guest::{Guest, State};
 use crate::wit::plugin::Description;
-use crate::wit::{self, admission, pool_sizing, scale_down, scheduling, topology};
+use crate::wit::{
+    self, admission, gang_scheduling, pool_sizing, preemption, scale_down, scheduling, topology,
+};
 use crate::{Call, Decision, Evaluator, Failure, Interface, Sandbox, quote};
 
 /// A linked component, which answers each call in a fresh instance.
@@ -107,6 +109,34 @@ impl Evaluator for ComponentEvaluator {
             self.run(call, |store, at| {
                 export.load(&mut *store, at)?.call_place(store, pod, nodes)
             })?,
+        )
+    }
+
+    fn confine(
+        &self,
+        call: &mut Call,
+        members: &gang_scheduling::Members,
+        nodes: u32,
+    ) -> Result<gang_scheduling::Scope, Failure> {
+        let export = exported(&self.exports.gang_scheduling)?;
+        decided(self.run(call, |store, at| {
+            export.load(&mut *store, at)?.call_confine(store, members, nodes)
+        })?)
+    }
+
+    fn next(&self, call: &mut Call, pods: &[wit::Pod]) -> Result<u32, Failure> {
+        let export = exported(&self.exports.queue_sort)?;
+        decided(self.run(call, |store, at| export.load(&mut *store, at)?.call_next(store, pods))?)
+    }
+
+    fn rank(
+        &self,
+        call: &mut Call,
+        contest: &preemption::Contest,
+    ) -> Result<preemption::Ranking, Failure> {
+        let export = exported(&self.exports.preemption)?;
+        decided(
+            self.run(call, |store, at| export.load(&mut *store, at)?.call_rank(store, contest))?,
         )
     }
 

@@ -58,6 +58,12 @@ pub(super) fn limit_selector(labels: &mut Vec<Label>) -> Result<()> {
     Ok(())
 }
 
+/// Of an affinity term or a spread constraint, as JSON.
+pub(super) fn limit_rule(json: &str) -> Result<()> {
+    ensure!(json.len() <= 64 << 10, "a term or a constraint has at most 64 KiB");
+    Ok(())
+}
+
 /// Leaves out those that no node can have.
 pub(super) fn limit_taints(taints: &mut Vec<Taint>) -> Result<()> {
     let count = taints.len();

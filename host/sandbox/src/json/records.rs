@@ -6,7 +6,10 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::{Json, unexpected};
-use crate::wit::{self, admission, capacity, pool_sizing, scale_down, topology, workload};
+use crate::wit::{
+    self, admission, capacity, gang, gang_scheduling, pool_sizing, preemption, scale_down,
+    topology, usage, workload,
+};
 
 /// A field's key is its name, unless another follows it.
 macro_rules! records {
@@ -108,6 +111,11 @@ records! {
     capacity::Taint { key, value, effect }
     capacity::Class { labels, taints, size, counts, free }
     capacity::Report { resources, classes }
+    usage::Totals { requested, terminating }
+    gang::Progress { name, minimum, waiting, nodes }
+    gang_scheduling::Members { pods, needed }
+    preemption::PotentialVictim { pod, node, gang, load }
+    preemption::Contest { preemptors, victims }
     topology::Machine { nodes, distances }
     topology::Hint { nodes, preferred }
     topology::Amounts { request, total, free }

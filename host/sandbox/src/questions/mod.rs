@@ -4,8 +4,11 @@
 //! one line, of bounded length.
 
 mod admission;
+mod gang_scheduling;
 mod patch;
 mod pool_sizing;
+mod preemption;
+mod queue_sort;
 mod scale_down;
 mod scheduling;
 mod subject;
@@ -17,6 +20,7 @@ use quarterdeck_formats::admission::AdmissionRequest;
 use serde_json::{Value, json};
 
 pub use self::admission::{Review, Verdict};
+pub use self::queue_sort::Next;
 pub use self::subject::Subject;
 pub use self::topology::Topology;
 use crate::{Call, Evaluator, Facts, Failure, Interface, Json, quote, wit};
@@ -61,7 +65,7 @@ pub trait Answer: Clone + Send + Sync + 'static {
 
     /// Whether the answer leaves things as they would be without the plugin.
     fn is_routine(&self) -> bool {
-        ["allow", "pass", "abstain", "keep"].contains(&self.outcome())
+        ["allow", "pass", "abstain", "keep", "choose", "rank"].contains(&self.outcome())
     }
 
     /// The stored form.
@@ -102,7 +106,15 @@ pub fn for_question<F: ForQuestion>(interface: Interface, work: F) -> F::Output 
         Interface::Topology => work.run::<Topology>(),
         Interface::ScaleDown => work.run::<Arc<wit::scale_down::Request>>(),
         Interface::PoolSizing => work.run::<Arc<wit::pool_sizing::Pool>>(),
+        Interface::GangScheduling => work.run::<Arc<wit::gang_scheduling::Members>>(),
+        Interface::QueueSort => work.run::<Arc<Vec<wit::Pod>>>(),
+        Interface::Preemption => work.run::<Arc<wit::preemption::Contest>>(),
     }
+}
+
+/// The first few of some pods, which is as many as a record of the decision can afford.
+fn of_pods(pods: &[wit::Pod]) -> Vec<Subject> {
+    pods.iter().take(16).map(|it| Subject::new("pod", Some(&it.namespace), &it.name)).collect()
 }
 
 fn accepted<T>(checked: anyhow::Result<T>) -> Result<T, Failure> {

@@ -25,6 +25,10 @@ impl Backoff {
         *until = now + waits.next().unwrap_or(LONGEST_WAIT);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn until(&self, pod: &Pod, now: Instant) -> Option<Instant> {
         self.0.get(&pod.uid).map(|(_, until)| *until).filter(|until| *until > now)
     }

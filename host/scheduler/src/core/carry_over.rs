@@ -13,19 +13,22 @@ impl Verdict {
     /// This verdict on the snapshot `then`, for some nodes of the snapshot `now`.
     ///
     /// A plugin judges each node on its own facts, so a node still passes unless it has changed, or
-    /// has gained a pod and a plugin read about pods. Such nodes, and those that were never judged,
-    /// are rejected as [`UNDECIDED`] and make the result incomplete.
+    /// has gained a pod and a plugin read about pods. No node does if a plugin read totals, and any
+    /// node has gained a pod. Such nodes, and those that were never judged, are rejected as
+    /// [`UNDECIDED`] and make the result incomplete.
     pub fn carried_over(&self, then: &Snapshot, now: &Snapshot, nodes: &[u32]) -> Self {
         let passed = self.nodes.iter().enumerate().map(|(at, &node)| (node, Ok(at)));
         let rejected = self.rejected.iter().enumerate();
         let rejected =
             rejected.flat_map(|(at, (_, nodes))| nodes.iter().map(move |&it| (it, Err(at))));
         let earlier: HashMap<u32, Result<usize, usize>> = passed.chain(rejected).collect();
+        let totals_hold = !self.hints.totals || then.versions().arrivals == now.versions().arrivals;
         let outcome = |node: u32| {
             let row = now.nodes().row(node)?;
             let index = then.nodes().find(&row.name)?;
             let outcome = *earlier.get(&index)?;
-            (outcome.is_err() || self.still_holds(then.nodes().row(index)?, row)).then_some(outcome)
+            (outcome.is_err() || (totals_hold && self.still_holds(then.nodes().row(index)?, row)))
+                .then_some(outcome)
         };
 
         let (mut passing, mut positions, mut undecided) = (Vec::new(), Vec::new(), Vec::new());
@@ -85,13 +88,15 @@ mod tests {
         set(Feed::Nodes, "replaced", None);
         set(Feed::Nodes, "heir-to-the-index", Some("{}"));
 
-        for (read_pods, passing, undecided) in
-            [(false, vec![0, 1], vec![2, 3]), (true, vec![0], vec![1, 2, 3])]
-        {
+        for (read_pods, totals, passing, undecided) in [
+            (false, false, vec![0, 1], vec![2, 3]),
+            (true, false, vec![0], vec![1, 2, 3]),
+            (true, true, vec![], vec![0, 1, 2, 3]),
+        ] {
             let verdict = Verdict {
                 nodes: Arc::new(vec![0, 1, 2, 3]),
                 rejected: vec![("no".into(), vec![4])],
-                hints: QueueingHints { arrivals: read_pods, ..QueueingHints::default() },
+                hints: QueueingHints { arrivals: read_pods, totals, ..QueueingHints::default() },
                 ..Verdict::default()
             };
             let now = verdict.carried_over(&then, &model.snapshot(), &[0, 1, 2, 3, 4]);

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use quarterdeck_cluster::{Feasible, Fit, Obstacle, Pod, Snapshot, preemption_would_help};
 
@@ -15,7 +16,8 @@ const USE_THE_EXTENDER: &str = "use kube-scheduler with Quarterdeck as its exten
 /// Why a pod has to wait.
 pub(crate) enum Refusal {
     /// No node suits it even taken by itself, and so none suits any pod with the same demand.
-    NoNodeFits(String),
+    /// It is worth another try at this time, even if no node fits it by then.
+    NoNodeFits(String, Option<Instant>),
     Other(String, QueueingHints),
 }
 
@@ -41,10 +43,18 @@ pub(crate) fn feasible(snapshot: &Snapshot, pod: &Pod) -> Result<Feasible, Refus
              {USE_THE_EXTENDER}."
         );
     }
-    if preemption_would_help(snapshot, pod) {
-        message += &format!(" This scheduler does no preemption; for that, {USE_THE_EXTENDER}.");
+    Err(Refusal::NoNodeFits(message, None))
+}
+
+/// What a scheduler that evicts nobody says.
+pub(crate) fn without_preemption(refusal: Refusal, snapshot: &Snapshot, pod: &Pod) -> Refusal {
+    if matches!(refusal, Refusal::NoNodeFits(..))
+        && pod.may_preempt()
+        && preemption_would_help(snapshot, pod)
+    {
+        return refusal.adding(&format!("This scheduler does no preemption; for that, {USE_THE_EXTENDER}, or set scheduler.preemption."));
     }
-    Err(Refusal::NoNodeFits(message))
+    refusal
 }
 
 /// Dynamic resource allocation can serve such a request, and only kube-scheduler arranges that.
@@ -86,8 +96,30 @@ pub(super) fn summary<'a>(
 impl Refusal {
     pub fn into_message(self) -> String {
         match self {
-            Self::NoNodeFits(message) | Self::Other(message, _) => message,
+            Self::NoNodeFits(message, _) | Self::Other(message, _) => message,
         }
+    }
+
+    /// The same, for this pod alone and not for its equivalence class.
+    pub fn into_parts(self) -> (String, QueueingHints) {
+        match self {
+            Self::NoNodeFits(message, at) => {
+                (message, QueueingHints { at, ..QueueingHints::default() })
+            }
+            Self::Other(message, hints) => (message, hints),
+        }
+    }
+
+    pub fn adding(mut self, sentence: &str) -> Self {
+        let (Self::NoNodeFits(message, _) | Self::Other(message, _)) = &mut self;
+        *message = format!("{message} {sentence}");
+        self
+    }
+
+    pub fn retrying_by(mut self, time: Instant) -> Self {
+        let (Self::NoNodeFits(_, at) | Self::Other(_, QueueingHints { at, .. })) = &mut self;
+        *at = Some(at.map_or(time, |earlier| earlier.min(time)));
+        self
     }
 }
 
@@ -105,8 +137,7 @@ mod tests {
         model.simulate(&Feed::Nodes, Key::new(None, "a"), Some(&node.to_string())).unwrap();
         let asking = |name: &str| json!({"containers": [{"resources": {"limits": {name: 2}}}]});
         for (spec, expected) in [
-            (json!({"schedulingGroup": {"podGroupName": "job"}}), "(spec.schedulingGroup)"),
-            (json!({"workloadRef": {"name": "job", "podGroup": "all"}}), "(spec.workloadRef)"),
+            (json!({"resourceClaims": [{"name": "gpu"}]}), "(spec.resourceClaims)"),
             (asking("example.com/gpu"), "No node has example.com/gpu in status.allocatable"),
             (asking("example.com/fpga"), "1 Insufficient example.com/fpga."),
         ] {

@@ -1,16 +1,19 @@
 //! The scheduling queue: which waiting pod is next, and what becomes of one that gets no node.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use quarterdeck_cluster::{Fit, Key, Model, Pod, Snapshot, Waiting};
+use quarterdeck_cluster::{
+    Fit, GangKey, Group, Key, Model, NodeTable, Placement, Pod, Snapshot, Waiting,
+};
 
-use super::active::ActiveQueue;
+use super::active::{ActiveQueue, Turn};
 use super::backoff::Backoff;
 use super::filter::{self, Refusal};
-use super::plan::{Placement, Plan};
+use super::gangs::Gangs;
+use super::plan::Plan;
 use super::slow::SlowPods;
 use super::unschedulable::{QueueingHints, Revision, Unschedulable};
 
@@ -32,6 +35,8 @@ pub(crate) enum Notice {
     Unschedulable(Arc<Pod>, Arc<str>),
     /// The pod waits among those that the plugins are slow for.
     Slow(Arc<Pod>),
+    /// Why a gang waits.
+    Gang(GangKey, Group, Arc<str>),
 }
 
 /// The waiting pods that name one scheduler.
@@ -42,6 +47,9 @@ pub(crate) struct SchedulingQueue {
     /// Each of these is in `active`, `unschedulable` or `slow`.
     pods: HashMap<Key, (Arc<Pod>, State)>,
     active: ActiveQueue,
+    gangs: Gangs,
+    /// The nodes at the last `sync`, while any pod has a nomination.
+    nodes: Option<NodeTable>,
     unschedulable: Unschedulable<()>,
     /// The pods in `unschedulable` by priority, each with the version of the free resources that it
     /// was refused at.
@@ -57,8 +65,7 @@ pub(crate) struct SchedulingQueue {
 
 #[derive(Clone, Copy)]
 enum State {
-    /// Since this time. A pod that is tried again joins the back, or refused ones could starve the rest.
-    Active(u64),
+    Active(Turn),
     Unschedulable,
     /// Since this time.
     Slow(u64),
@@ -71,6 +78,8 @@ impl SchedulingQueue {
             followed: Waiting::default(),
             pods: HashMap::new(),
             active: ActiveQueue::default(),
+            gangs: Gangs::default(),
+            nodes: None,
             unschedulable: Unschedulable::new(now.instant),
             by_priority: BTreeMap::new(),
             overtaken: None,
@@ -83,7 +92,21 @@ impl SchedulingQueue {
     }
 
     pub fn len(&self) -> usize {
-        self.pods.len()
+        self.pods.len() + self.gangs.others()
+    }
+
+    pub fn gang_count(&self) -> usize {
+        self.gangs.count()
+    }
+
+    /// Why each gang waits.
+    pub fn gang_reasons(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.gangs.reasons()
+    }
+
+    /// The waiting members of a pod's gang that name this scheduler.
+    pub fn members(&self, pod: &Pod) -> Vec<Arc<Pod>> {
+        self.gangs.members(pod).cloned().collect()
     }
 
     /// Requeues the equivalence classes that now fit a node. If it checked any, the result is true,
@@ -104,9 +127,25 @@ impl SchedulingQueue {
         self.revision = revision;
         let earlier = std::mem::replace(&mut self.followed, snapshot.waiting().clone());
         for (key, pod) in snapshot.waiting().changes_since(&earlier) {
-            self.follow(key, pod.filter(|pod| self.is_mine(pod)), snapshot);
+            let pod = pod.filter(|pod| self.is_mine(pod));
+            self.has_new_claims |= pod.is_some_and(|it| it.has_claims());
+            let member = pod.filter(|it| it.gang.is_some());
+            self.gangs.follow(key, member, now.instant);
+            if member.is_none() || self.pods.get(key).is_some_and(|(it, _)| it.gang.is_none()) {
+                self.follow(key, pod.filter(|_| member.is_none()), snapshot);
+            }
         }
-        for (key, ()) in self.unschedulable.take_due(revision, now.instant) {
+        let gangs = self.gangs.take_changes();
+        for key in gangs.iter().filter_map(|(old, _)| old.as_ref()) {
+            if self.pods.get(key).is_some_and(|(it, _)| it.gang.is_some()) {
+                self.forget(key);
+            }
+        }
+        for pod in gangs.into_iter().filter_map(|(_, new)| new) {
+            self.enqueue(pod, None, snapshot);
+        }
+        let due = self.unschedulable.take_due(revision, now.instant).into_iter().map(|it| it.0);
+        for key in Vec::from_iter(due.chain(self.vacated_for(snapshot))) {
             self.requeue(&key, snapshot, now);
         }
     }
@@ -124,13 +163,28 @@ impl SchedulingQueue {
     pub fn next(&mut self, snapshot: &Snapshot, now: Now) -> Option<Arc<Pod>> {
         loop {
             let pod = self.first(snapshot, now)?;
-            let Some(at) = self.backoff.until(&pod, now.instant) else { return Some(pod) };
+            let Some(at) = self.backoff_of(&pod, now) else { return Some(pod) };
             self.mark_unschedulable(
                 &pod,
                 self.revision,
                 QueueingHints { at: Some(at), ..QueueingHints::default() },
             );
+            if let Some(gang) = snapshot.gang_of(&pod).filter(|it| it.is_partial()) {
+                let reason = format!(
+                    "The gang {} is only partly bound. A binding failed, and is tried again.",
+                    gang.key
+                );
+                self.note_gang_reason(&pod, reason.into(), snapshot);
+            }
         }
+    }
+
+    /// The pods that could as well have the next cycle, with one of each namespace before a second.
+    pub fn contenders(&self, most: usize, now: Now) -> Vec<Arc<Pod>> {
+        let (mut seen, ready) =
+            (HashSet::new(), self.active.fronts().filter(|it| self.backoff_of(it, now).is_none()));
+        let (firsts, rest): (Vec<_>, Vec<_>) = ready.partition(|it| seen.insert(&it.key.namespace));
+        firsts.into_iter().chain(rest).take(most).cloned().collect()
     }
 
     /// Keeps a pod that got no node at `revision` until something could change that.
@@ -140,27 +194,41 @@ impl SchedulingQueue {
         refusal: Refusal,
         snapshot: &Snapshot,
         revision: Revision,
+        now: Now,
     ) {
+        let has_class = pod.gang.is_none()
+            && matches!(self.pods.get(&pod.key), Some((_, State::Active(Turn::Since(_)))));
         match refusal {
-            Refusal::NoNodeFits(message) => {
+            Refusal::NoNodeFits(message, retry) if has_class => {
                 let message = Arc::<str>::from(message);
-                for key in self.active.mark_unschedulable(pod, message.clone(), snapshot) {
+                for key in self.active.mark_unschedulable(pod, message.clone(), retry, snapshot) {
                     if let Some((pod, _)) = self.pods.get(&key) {
                         self.tell_that_no_node_fits(pod.clone(), message.clone(), snapshot);
                     }
                 }
             }
-            Refusal::Other(message, hints) => {
+            refusal => {
+                let (message, mut hints) = refusal.into_parts();
+                if let Err(at) = self.tell(pod, message.into(), snapshot, now) {
+                    hints.at = hints.at.into_iter().chain([at]).min();
+                }
                 self.mark_unschedulable(pod, revision, hints);
-                self.notices.push(Notice::Unschedulable(pod.clone(), message.into()));
             }
+        }
+    }
+
+    /// Notes why a pod's gang waits, and tells only its group.
+    pub fn note_gang_reason(&mut self, pod: &Pod, reason: Arc<str>, snapshot: &Snapshot) {
+        if pod.gang.as_ref().is_some_and(|it| self.gangs.set_reason(&it.key, &reason)) {
+            self.tell_group(pod, reason, snapshot);
         }
     }
 
     /// Takes a plan's pods out of the queue, and reserves their nodes. If that fails, the pods that
     /// still wait come back with the next `sync`.
-    pub fn reserve(&mut self, plan: &Plan, model: &Model) -> bool {
+    pub fn reserve(&mut self, plan: &Plan, model: &Model, now: Now) -> bool {
         for Placement { pod, .. } in &plan.placements {
+            self.gangs.follow(&pod.key, None, now.instant);
             self.forget(&pod.key);
             self.slow.clear_overruns(&pod.key);
             // If the bind fails before the next `sync`, the pod must still seem to come back.
@@ -174,10 +242,12 @@ impl SchedulingQueue {
         self.backoff.note_failure(pod, now.instant);
     }
 
-    /// Moves a pod to the back of its priority.
+    /// Moves a pod to the back of its priority, or refused pods could starve the rest. A gang keeps
+    /// its place, since it needs many resources to be free at once.
     pub fn requeue(&mut self, key: &Key, snapshot: &Snapshot, now: Now) {
         if let Some(pod) = self.forget(key) {
-            self.enqueue(pod, now.timestamp, snapshot);
+            let since = pod.gang.is_none().then_some(now.timestamp);
+            self.enqueue(pod, since, snapshot);
         }
     }
 
@@ -243,6 +313,51 @@ impl SchedulingQueue {
         self.active.first().inspect(|pod| _ = self.overtaken.take_if(|low| pod.priority <= *low))
     }
 
+    fn backoff_of(&self, pod: &Arc<Pod>, now: Now) -> Option<Instant> {
+        let pods = self.gangs.members(pod).chain([pod]).take_while(|_| !self.backoff.is_empty());
+        pods.filter_map(|it| self.backoff.until(it, now.instant)).max()
+    }
+
+    /// The nominated pods from whose node the last victim has gone. They need not wait for a look.
+    fn vacated_for(&mut self, snapshot: &Snapshot) -> Vec<Key> {
+        let nodes = snapshot.nodes();
+        let now = snapshot.nominated().next().map(|_| nodes.clone());
+        let changed = std::mem::replace(&mut self.nodes, now).map(|it| nodes.changed_since(&it));
+        let rows = changed.into_iter().flatten().filter_map(|node| nodes.row(node));
+        let pods =
+            rows.filter(|row| !row.pods.iter().any(|it| it.terminating)).flat_map(|row| &row.pods);
+        let waits = |it: &&Arc<Pod>| {
+            it.gang.is_none() && matches!(self.pods.get(&it.key), Some((_, State::Unschedulable)))
+        };
+        pods.filter(waits).map(|it| it.key.clone()).collect()
+    }
+
+    /// An error is the time at which a gang can be told.
+    fn tell(
+        &mut self,
+        pod: &Arc<Pod>,
+        message: Arc<str>,
+        snapshot: &Snapshot,
+        now: Now,
+    ) -> Result<(), Instant> {
+        let (pods, is_new) = match &pod.gang {
+            Some(membership) => self.gangs.tell(&membership.key, &message, now.instant)?,
+            None => (vec![pod.clone()], false),
+        };
+        self.notices.extend(pods.into_iter().map(|it| Notice::Unschedulable(it, message.clone())));
+        if is_new {
+            self.tell_group(pod, message, snapshot);
+        }
+        Ok(())
+    }
+
+    fn tell_group(&mut self, pod: &Pod, message: Arc<str>, snapshot: &Snapshot) {
+        let notice = snapshot
+            .gang_of(pod)
+            .and_then(|it| Some(Notice::Gang(it.key, it.group.ok()?, message)));
+        self.notices.extend(notice);
+    }
+
     fn is_mine(&self, pod: &Pod) -> bool {
         !pod.terminating
             && pod
@@ -256,22 +371,29 @@ impl SchedulingQueue {
             && known.asks_the_same_as(pod)
         {
             *known = pod.clone();
-            if let State::Active(since) = *state {
-                self.active.insert(pod, since);
+            if let State::Active(turn) = *state {
+                self.active.insert(pod, turn);
             }
             return;
         }
         self.forget(key);
         self.slow.clear_overruns(key);
         if let Some(pod) = pod {
-            self.enqueue(pod.clone(), pod.created, snapshot);
+            self.enqueue(pod.clone(), None, snapshot);
         }
     }
 
-    fn enqueue(&mut self, pod: Arc<Pod>, since: u64, snapshot: &Snapshot) {
-        self.has_new_claims |= pod.has_claims();
-        let refusal = self.active.insert(&pod, since);
-        self.pods.insert(pod.key.clone(), (pod.clone(), State::Active(since)));
+    fn enqueue(&mut self, pod: Arc<Pod>, since: Option<u64>, snapshot: &Snapshot) {
+        // After a failover, the API server alone knows of a nomination.
+        let is_nominated = |it: &Arc<Pod>| {
+            snapshot.nomination(&it.key).is_some()
+                || it.pending.as_ref().is_some_and(|it| !it.nominated_node.is_empty())
+        };
+        let is_first = self.gangs.members(&pod).chain([&pod]).any(is_nominated)
+            || snapshot.gang_of(&pod).is_some_and(|it| it.is_partial());
+        let turn = if is_first { Turn::First } else { Turn::Since(since.unwrap_or(pod.created)) };
+        let refusal = self.active.insert(&pod, turn);
+        self.pods.insert(pod.key.clone(), (pod.clone(), State::Active(turn)));
         if let Some(message) = refusal {
             self.tell_that_no_node_fits(pod, message, snapshot);
         }
@@ -280,7 +402,7 @@ impl SchedulingQueue {
     fn forget(&mut self, key: &Key) -> Option<Arc<Pod>> {
         let (pod, state) = self.pods.remove(key)?;
         match state {
-            State::Active(since) => self.active.remove(&pod, since),
+            State::Active(turn) => self.active.remove(&pod, turn),
             State::Slow(since) => self.slow.remove(&pod, since),
             State::Unschedulable => {
                 self.unschedulable.remove(key);
@@ -290,7 +412,8 @@ impl SchedulingQueue {
         Some(pod)
     }
 
-    fn mark_unschedulable(&mut self, pod: &Arc<Pod>, refused: Revision, hints: QueueingHints) {
+    /// Like `refuse`, for a pod that has been told all that there is to tell.
+    pub fn mark_unschedulable(&mut self, pod: &Arc<Pod>, refused: Revision, hints: QueueingHints) {
         self.forget(&pod.key);
         self.unschedulable.insert(pod.key.clone(), refused, hints, ());
         self.by_priority

@@ -3,7 +3,7 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
-use quarterdeck_cluster::{Feasible, Pod, Snapshot};
+use quarterdeck_cluster::{Feasible, Placement, Pod, Snapshot};
 
 use super::filter::{Refusal, summary};
 use super::plan::Plan;
@@ -18,8 +18,8 @@ pub(crate) fn select(
     verdict: &Verdict,
 ) -> Result<Plan, Refusal> {
     let winner = best(&verdict.totals(), pod).and_then(|at| verdict.nodes.get(at));
-    if let Some(row) = winner.and_then(|&node| snapshot.nodes().row(node)) {
-        return Ok(Plan::single(pod.clone(), row.name.clone()));
+    if let Some(placement) = winner.and_then(|&node| Placement::on(snapshot, pod.clone(), node)) {
+        return Ok(placement.into());
     }
     let own = unsuitable.ruled_out.iter().map(|(reason, count)| (&**reason, *count));
     let rejected = verdict.rejected.iter().map(|(reason, nodes)| (&**reason, nodes.len()));

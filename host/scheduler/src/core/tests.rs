@@ -73,11 +73,11 @@ impl Cluster {
             });
             match planned {
                 Ok(plan) => {
-                    assert!(self.queue.reserve(&plan, &self.model));
+                    assert!(self.queue.reserve(&plan, &self.model, self.now));
                     cycles.push(format!("{}>{}", pod.key.name, plan.placements[0].node));
                 }
                 Err(refusal) => {
-                    self.queue.refuse(&pod, refusal, &snapshot, revision);
+                    self.queue.refuse(&pod, refusal, &snapshot, revision, self.now);
                     cycles.push(format!("{}!", pod.key.name));
                 }
             }
@@ -188,7 +188,10 @@ fn a_plan_reserves_all_of_its_pods_or_none() {
     let cluster = Cluster::with_cpus(4);
     ["x", "y", "z"].into_iter().for_each(|name| cluster.add_pod(name, 1, json!({})));
     let plan = |names: [&str; 2]| Plan {
-        placements: names.map(|name| Placement { pod: cluster.pod(name), node: "a".into() }).into(),
+        placements: names
+            .map(|name| Placement { pod: cluster.pod(name), node: "a".into(), volumes: Vec::new() })
+            .into(),
+        ..Plan::default()
     };
     let reserved = || ["x", "y"].map(|name| cluster.model.snapshot().node_of(&key(name)).is_some());
 

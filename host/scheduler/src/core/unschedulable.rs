@@ -20,6 +20,8 @@ const LONGEST_WAIT: Duration = Duration::from_secs(3600);
 pub(crate) struct QueueingHints {
     /// A pod was put on a node.
     pub arrivals: bool,
+    /// The same, on any node: a plugin read sums over the whole cluster.
+    pub totals: bool,
     /// A granted object changed.
     pub objects: bool,
     /// A remote cluster reported, or a pod started or gave up waiting.

@@ -36,6 +36,8 @@ pub(super) struct Condition {
     pub uid: Box<str>,
     pub reason: &'static str,
     pub message: Arc<str>,
+    /// The pod's `status.nominatedNodeName`.
+    pub node: Option<Arc<str>>,
 }
 
 impl Conditions {
@@ -78,12 +80,13 @@ impl Conditions {
     }
 
     async fn write(&self, key: &Key, condition: &Condition) -> kube::Result<()> {
-        let Condition { uid, reason, message } = condition;
+        let Condition { uid, reason, message, node } = condition;
         let pod = self.model.snapshot().waiting().get(key).cloned();
         let Some(pod) = pod.filter(|pod| pod.uid == *uid) else { return Ok(()) };
         let Some(pending) = &pod.pending else { return Ok(()) };
         let may_be_behind = self.overwritten.lock().get(key) == Some(&pending.resource_version);
-        if pending.condition.as_deref() == Some(message) && !may_be_behind {
+        let is_same_node = *pending.nominated_node == *node.as_deref().unwrap_or_default();
+        if pending.condition.as_deref() == Some(message) && is_same_node && !may_be_behind {
             return Ok(());
         }
         self.note_overwritten(key, &pending.resource_version);
@@ -95,7 +98,7 @@ impl Conditions {
         // The version keeps this from landing on a pod that has been bound since.
         let patch = json!({
             "metadata": {"resourceVersion": pending.resource_version},
-            "status": {"conditions": [written]},
+            "status": {"conditions": [written], "nominatedNodeName": node},
         });
         Target::pod(key).patch_status(&self.client, &Patch::Strategic(&patch)).await?;
         if let Some(events) = &self.events {
@@ -121,8 +124,12 @@ impl Conditions {
 /// With the reasons that kube-scheduler gives, so that queries for its Events find these too.
 pub(super) fn note(pod: &Pod, reason: &'static str, text: String) -> Event {
     let about = Subject::new("v1", "Pod", pod.key.clone(), &pod.uid);
-    let is_warning = reason != "Scheduled";
-    let action = if is_warning { "Scheduling" } else { "Binding" };
+    let is_warning = reason == "FailedScheduling";
+    let action = match reason {
+        "Scheduled" => "Binding",
+        "Preempted" => "Preempting",
+        _ => "Scheduling",
+    };
     Event { about, is_warning, action, reason, text }
 }
 
@@ -161,8 +168,12 @@ mod tests {
         let conditions = Conditions::start(model, &leadership, None);
 
         for message in ["unknown", "full"] {
-            let condition =
-                Condition { uid: "u".into(), reason: "Unschedulable", message: message.into() };
+            let condition = Condition {
+                uid: "u".into(),
+                reason: "Unschedulable",
+                message: message.into(),
+                node: None,
+            };
             conditions.set(key.clone(), condition);
             let patch = tokio::time::timeout(Duration::from_secs(30), patches.recv()).await;
             let patch: Value = serde_json::from_slice(&patch.expect(message).unwrap()).unwrap();

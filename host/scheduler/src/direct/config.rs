@@ -1,6 +1,9 @@
 //! The `scheduler` key of the daemon's configuration.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
+use quarterdeck_formats::config::duration;
 use quarterdeck_formats::is_subdomain;
 use serde::Deserialize;
 
@@ -16,15 +19,32 @@ pub struct Config {
     pub events: bool,
     /// How many bindings may be under way.
     pub bind_concurrency: u16,
+    /// Whether it deletes pods so that others fit.
+    pub preemption: bool,
+    /// How long a gang waits before resources are kept for it as they are freed.
+    #[serde(deserialize_with = "duration")]
+    pub gang_wait: Option<Duration>,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { enabled: true, name: "quarterdeck".into(), events: true, bind_concurrency: 64 }
+        Self {
+            enabled: true,
+            name: "quarterdeck".into(),
+            events: true,
+            bind_concurrency: 64,
+            preemption: false,
+            gang_wait: None,
+        }
     }
 }
 
 impl Config {
+    /// `gangWait`, or its default.
+    pub fn gang_wait(&self) -> Duration {
+        self.gang_wait.unwrap_or(Duration::from_secs(300))
+    }
+
     /// Checks the name and the ranges.
     pub fn validate(&self) -> Result<()> {
         ensure!(is_subdomain(&self.name), "`scheduler.name` must be a lower-case DNS name");

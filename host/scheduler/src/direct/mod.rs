@@ -1,10 +1,17 @@
 //! The watch-driven scheduler. It runs one scheduling cycle at a time, and leaves every write to others.
 
 mod backlog;
+mod bindings;
 mod conditions;
 mod config;
+mod evictions;
+mod gang;
+mod groups;
+mod pod;
+mod post_filter;
 mod scheduler;
 mod slow;
+mod volumes;
 mod writes;
 
 pub use self::config::Config;

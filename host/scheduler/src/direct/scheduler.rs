@@ -1,82 +1,105 @@
 //! Drives the core: feeds it the cluster and the time, and calls the plugins for it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use quarterdeck_cluster::{Pod, Snapshot};
-use quarterdeck_policy::PluginSet;
+use quarterdeck_cluster::{Feed, GangKey, GangKind, Group, Pod, Progress, Snapshot};
+use quarterdeck_policy::{Invocation, Outcome, PluginSet, facts};
+use quarterdeck_sandbox::{Interface, Next};
+use quarterdeck_victims::LoadReader;
 use tokio::sync::mpsc;
 
-use super::slow::{BUDGET, Decided, SlowAttempts};
+use super::config::Config;
+use super::post_filter::Pauses;
+use super::slow::SlowAttempts;
 use crate::attempt::Attempt;
-use crate::core::{self, Notice, Now, Plan, Refusal, Revision, SchedulingQueue};
-use crate::cycle::{PATIENCE, Pace};
+use crate::core::{Notice, Now, Plan, Revision, SchedulingQueue};
+use crate::cycle::{BUDGET, PATIENCE};
+use crate::preemption::Preemptor;
 use crate::scheduling::{Scheduling, sleep_until};
+
+/// How many pods a `queue-sort` plugin chooses among.
+const MAX_CONTENDERS: usize = 64;
+/// How long scheduling waits for the first list of a kind that it has just come to need.
+const LIST_PATIENCE: Duration = Duration::from_secs(5);
 
 /// What the scheduler wants done.
 pub enum Action {
     /// Bind the pods of a plan to their nodes, on which they have reservations.
     Bind(Plan),
+    /// Delete the victims of a plan, and tell its pods which nodes they are nominated for.
+    Preempt(Plan, Arc<str>),
     /// Say why a pod waits.
     Explain(Arc<Pod>, Arc<str>),
+    /// Say why a gang waits.
+    ExplainGang(GangKey, Group, Arc<str>),
     /// Say that a pod waits among those that the plugins are slow for.
     Delay(Arc<Pod>),
 }
 
 /// Finds nodes for the pods that name it.
 pub struct Scheduler {
-    scheduling: Arc<Scheduling>,
-    actions: mpsc::Sender<Action>,
-    failed_bindings: mpsc::UnboundedReceiver<Arc<Pod>>,
-    queue: SchedulingQueue,
-    slow: SlowAttempts,
+    pub(super) scheduling: Arc<Scheduling>,
+    pub(super) config: Config,
+    pub(super) queue: SchedulingQueue,
+    pub(super) slow: SlowAttempts,
+    pub(super) preemptor: Preemptor,
+    pub(super) pauses: Pauses,
+    /// A member of the one gang for which resources are kept as they are freed, with that gang's age.
+    pub(super) starving: Option<(Arc<Pod>, u64)>,
+    pub(super) actions: Vec<Action>,
+    failures: mpsc::UnboundedReceiver<Arc<Pod>>,
+    gang_kinds: Vec<GangKind>,
+    /// How far ahead of the real clock the queue's timers are.
+    skipped: Duration,
 }
 
 impl Scheduler {
-    /// A scheduler that waits whenever `actions` is full. A pod whose binding failed must be sent
-    /// to `failed_bindings` before its reservation is released.
+    /// A pod whose binding or preemption failed must be sent to `failures` before its reservation
+    /// is released.
     pub fn new(
         scheduling: Arc<Scheduling>,
-        name: String,
-        actions: mpsc::Sender<Action>,
-        failed_bindings: mpsc::UnboundedReceiver<Arc<Pod>>,
+        config: Config,
+        load_reader: Option<Arc<LoadReader>>,
+        failures: mpsc::UnboundedReceiver<Arc<Pod>>,
     ) -> Self {
-        let (queue, slow) = (SchedulingQueue::new(name, now()), SlowAttempts::default());
-        Self { scheduling, actions, failed_bindings, queue, slow }
+        let queue = SchedulingQueue::new(config.name.clone(), Now::ahead_by(Duration::ZERO));
+        let (slow, pauses, starving, actions, gang_kinds, skipped) = Default::default();
+        let preemptor = Preemptor::new(load_reader);
+        Self {
+            scheduling,
+            config,
+            queue,
+            slow,
+            preemptor,
+            pauses,
+            starving,
+            actions,
+            failures,
+            gang_kinds,
+            skipped,
+        }
     }
 
-    /// Schedules until nobody takes its actions.
-    pub async fn run(mut self) {
-        let (scheduling, actions) = (self.scheduling.clone(), self.actions.clone());
-        let model = &scheduling.model;
-        model.wait_for(Snapshot::is_synced).await;
-        let (mut cluster, mut reloads) = (model.subscribe(), scheduling.invoker.plugin_changes());
+    /// Schedules until nobody takes its actions, and waits whenever the channel is full.
+    pub async fn run(mut self, actions: mpsc::Sender<Action>) {
+        let scheduling = self.scheduling.clone();
+        scheduling.model.wait_for(Snapshot::is_synced).await;
+        let (mut cluster, mut reloads) =
+            (scheduling.model.subscribe(), scheduling.invoker.plugin_changes());
         // A node is chosen only when its binding can start, and so on the latest facts.
         while let Ok(slot) = actions.reserve().await {
             reloads.mark_unchanged();
-            let plugins = scheduling.ready_plugins().await;
-            let cycle = scheduling.cycles.begin().await;
-            let snapshot = cluster.borrow_and_update().clone();
-            let now = self.catch_up(&snapshot, &plugins);
-            let (mut plan, mut idle_until) = (None, None);
-            if let Some(decided) = self.take_decided() {
-                plan = self.settle(decided, plugins, snapshot, now);
-            } else if let Some(pod) = self.queue.next(&snapshot, now) {
-                plan = self.attempt(pod, plugins, snapshot, now).await;
-            } else {
-                idle_until = Some(self.queue.next_due(&snapshot, now));
-                drop((plugins, snapshot));
-            }
-            // With no snapshot held, the model is changed in place.
-            let reserved = plan.filter(|plan| self.queue.reserve(plan, model));
-            drop(cycle);
-            match reserved {
-                Some(plan) => slot.send(Action::Bind(plan)),
+            cluster.mark_unchanged();
+            let idle_until = self.cycle().await;
+            // Not during the cycle, since sending may have to wait.
+            let mut wanted = self.take_actions().into_iter();
+            match wanted.next() {
+                Some(first) => slot.send(first),
                 None => drop(slot),
             }
-            // Not during the cycle, since sending may have to wait.
-            for notice in self.queue.take_notices() {
-                let _ = actions.send(notice.into()).await;
+            for action in wanted {
+                let _ = actions.send(action).await;
             }
             if let Some(due) = idle_until {
                 tokio::select! {
@@ -89,108 +112,126 @@ impl Scheduler {
         }
     }
 
+    /// For an offline command: runs cycles until no pod is next, as if `skip` had passed first.
+    pub(crate) async fn drain(&mut self, skip: Duration) -> Vec<Action> {
+        self.skipped += skip;
+        loop {
+            if self.cycle().await.is_some() {
+                if self.slow.is_idle() {
+                    return self.take_actions();
+                }
+                self.slow.progress().await;
+            }
+        }
+    }
+
+    pub(super) fn now(&self) -> Now {
+        Now::ahead_by(self.skipped)
+    }
+
+    fn take_actions(&mut self) -> Vec<Action> {
+        let mut actions = std::mem::take(&mut self.actions);
+        actions.extend(self.queue.take_notices().into_iter().map(Action::from));
+        actions
+    }
+
+    /// Decides on one pod or one gang. If none is next, says when to come back.
+    async fn cycle(&mut self) -> Option<Option<Instant>> {
+        let scheduling = self.scheduling.clone();
+        let plugins = scheduling.ready_plugins().await;
+        self.follow_kinds().await;
+        let _cycle = scheduling.cycles.begin().await;
+        let snapshot = scheduling.model.snapshot();
+        let now = self.catch_up(&snapshot, &plugins);
+        let plan = if let Some(decided) = self.take_decided() {
+            self.settle(decided, plugins, snapshot, now)
+        } else if let Some(first) = self.queue.next(&snapshot, now) {
+            let (invoker, deadline) = (scheduling.invoker.clone(), Instant::now() + BUDGET);
+            let mut attempt = Attempt { invoker, plugins, snapshot, pod: first, deadline };
+            attempt.pod = self.sort(&attempt, now).await;
+            match attempt.pod.gang.is_some() {
+                true => self.schedule_gang(attempt, now).await,
+                false => self.schedule_pod(attempt, now).await,
+            }
+        } else {
+            *scheduling.waiting_gangs.lock() = self.queue.gang_reasons().cloned().collect();
+            return Some(self.queue.next_due(&snapshot, now));
+        };
+        // With no snapshot held, the model is changed in place.
+        let reserved = plan.filter(|plan| self.queue.reserve(plan, &scheduling.model, now));
+        self.actions.extend(reserved.map(Action::Bind));
+        None
+    }
+
+    /// Starts to watch what gangs and preemption need. Until that is listed, a gang that an earlier
+    /// leader bound in part could lose its resources to other pods.
+    async fn follow_kinds(&mut self) {
+        let model = &self.scheduling.model;
+        let (is_new, lacks_budgets) = {
+            let (snapshot, known) = (model.snapshot(), self.gang_kinds.len());
+            let is_needed = self.config.preemption || snapshot.waiting().iter().next().is_some();
+            let new = snapshot.gang_kinds().filter(|it| is_needed && !self.gang_kinds.contains(it));
+            self.gang_kinds.extend(Vec::from_iter(new));
+            (
+                self.gang_kinds.len() > known,
+                self.config.preemption && snapshot.progress(&Feed::Budgets).is_none(),
+            )
+        };
+        if is_new {
+            model.follow_gangs();
+        }
+        if lacks_budgets && let Err(error) = model.follow_budgets() {
+            tracing::warn!(error = format!("{error:#}"), "cannot follow disruption budgets");
+        }
+        if is_new || lacks_budgets {
+            let groups = self.gang_kinds.iter().flat_map(|it| it.queries()).map(Feed::Objects);
+            let feeds = Vec::from_iter(groups.chain([Feed::Budgets, Feed::SucceededPods]));
+            let listed = model.wait_for(|it| {
+                feeds.iter().all(|feed| it.progress(feed) != Some(&Progress::Listing))
+            });
+            let _ = tokio::time::timeout(LIST_PATIENCE, listed).await;
+        }
+    }
+
     /// Tells the queue what has changed, and returns the time of the cycle.
     fn catch_up(&mut self, snapshot: &Snapshot, plugins: &PluginSet) -> Now {
-        let now = now();
+        let (now, started, model) = (self.now(), Instant::now(), &self.scheduling.model);
         if self.queue.requeue_classes(snapshot, now) {
-            self.queue.note_requeue_time(now, now.instant.elapsed());
+            self.queue.note_requeue_time(now, started.elapsed());
         }
-        while let Ok(pod) = self.failed_bindings.try_recv() {
+        while let Ok(pod) = self.failures.try_recv() {
             self.queue.note_failed_binding(&pod, now);
         }
         self.queue.sync(snapshot, Revision::of(plugins, snapshot), now);
         if self.queue.take_has_new_claims()
-            && let Err(error) = self.scheduling.model.follow_storage()
+            && let Err(error) = model.follow_storage().and_then(|()| model.follow_provisioning())
         {
             tracing::warn!(error = format!("{error:#}"), "cannot follow volumes");
         }
         self.scheduling.pending_pods.set(self.queue.len() as i64);
+        self.scheduling.pending_gangs.set(self.queue.gang_count() as i64);
         now
     }
 
-    /// A slow decision that has ended. If there is none and none is running, this starts the next:
-    /// only now will its snapshot hold the reservation of the one before.
-    fn take_decided(&mut self) -> Option<Decided> {
-        let decided = self.slow.take_decided();
-        match &decided {
-            Some(it) if it.was_quick => self.queue.note_pace(&it.attempt.pod.key, true),
-            None if self.slow.is_idle() => {
-                self.slow.start(self.scheduling.clone(), self.queue.next_slow()?)
+    /// The pod that the first `queue-sort` plugin wants next, or else the attempt's own.
+    async fn sort(&self, attempt: &Attempt, now: Now) -> Arc<Pod> {
+        let Attempt { invoker, plugins, snapshot, pod, .. } = attempt;
+        for plugin in plugins.deciding(Interface::QueueSort) {
+            // A pod that the plugin is not for keeps its turn.
+            let mut pods = self.queue.contenders(MAX_CONTENDERS, now);
+            pods.retain(|it| attempt.selects(plugin, it));
+            if pods.len() < 2 || pods[0].key != pod.key {
+                continue;
             }
-            _ => {}
-        }
-        decided
-    }
-
-    async fn attempt(
-        &mut self,
-        pod: Arc<Pod>,
-        plugins: Arc<PluginSet>,
-        snapshot: Arc<Snapshot>,
-        now: Now,
-    ) -> Option<Plan> {
-        let (invoker, deadline) = (self.scheduling.invoker.clone(), now.instant + BUDGET);
-        let attempt = Attempt { invoker, plugins, snapshot, pod: pod.clone(), deadline };
-        let mut feasible = match core::feasible(&attempt.snapshot, &pod) {
-            Ok(feasible) => feasible,
-            Err(refusal) => return self.conclude(&attempt, Err(refusal)),
-        };
-        let nodes = Arc::new(std::mem::take(&mut feasible.nodes));
-        attempt.monitor(&nodes).await;
-        if self.queue.defer_if_slow(&pod, now) {
-            return None;
-        }
-        let cycles = &self.scheduling.cycles;
-        let pace = cycles.run_within(&attempt, nodes, PATIENCE, cycles.try_slow_permit()).await;
-        if !matches!(pace, Pace::Stopped { was_queued: true }) {
-            self.queue.note_pace(&pod.key, matches!(pace, Pace::Quick(_)));
-        }
-        match pace {
-            Pace::Quick(verdict) => {
-                return self.conclude(&attempt, attempt.select(&feasible, &verdict));
-            }
-            Pace::Slow(rest) => {
-                self.queue.mark_slow(&pod, now);
-                self.slow.go_on(attempt, feasible, rest);
-            }
-            // The time is read again, so that the pods which came meanwhile go first.
-            Pace::Stopped { .. } => self.queue.requeue(&pod.key, &attempt.snapshot, self::now()),
-        }
-        None
-    }
-
-    /// Acts on a slow decision, as far as it still holds after the pods that went first.
-    fn settle(
-        &mut self,
-        Decided { attempt: then, answer, .. }: Decided,
-        plugins: Arc<PluginSet>,
-        snapshot: Arc<Snapshot>,
-        now: Now,
-    ) -> Option<Plan> {
-        let pod = self.queue.awaiting_verdict(&then.pod)?;
-        let latest = Attempt { plugins, snapshot, pod, ..then.clone() };
-        let answer = answer.filter(|_| then.plugins.generation == latest.plugins.generation);
-        if let Some((unsuitable, verdict)) = answer {
-            if verdict.nodes.is_empty() {
-                let then = Attempt { pod: latest.pod, ..then };
-                return self.conclude(&then, then.select(&unsuitable, &verdict));
-            }
-            if let Ok(feasible) = core::feasible(&latest.snapshot, &latest.pod) {
-                let left = verdict.carried_over(&then.snapshot, &latest.snapshot, &feasible.nodes);
-                if let Ok(plan) = latest.select(&feasible, &left) {
-                    return Some(plan);
-                }
+            let question = Arc::new(Vec::from_iter(pods.iter().map(|it| facts::pod(it))));
+            let invocation = Invocation::new(snapshot.clone(), Instant::now() + PATIENCE);
+            match invoker.invoke(plugin, &invocation, &question).await {
+                Outcome::Answered(Next(at)) => return pods.swap_remove(at),
+                Outcome::Monitored(_) => {}
+                Outcome::FailedClosed(_) | Outcome::Ignored(_) => break,
             }
         }
-        self.queue.requeue(&latest.pod.key, &latest.snapshot, now);
-        None
-    }
-
-    fn conclude(&mut self, attempt: &Attempt, outcome: Result<Plan, Refusal>) -> Option<Plan> {
-        let Attempt { pod, snapshot, .. } = attempt;
-        outcome
-            .map_err(|refusal| self.queue.refuse(pod, refusal, snapshot, attempt.revision()))
-            .ok()
+        pod.clone()
     }
 }
 
@@ -198,11 +239,14 @@ impl From<Notice> for Action {
     fn from(notice: Notice) -> Self {
         match notice {
             Notice::Unschedulable(pod, message) => Self::Explain(pod, message),
+            Notice::Gang(key, group, message) => Self::ExplainGang(key, group, message),
             Notice::Slow(pod) => Self::Delay(pod),
         }
     }
 }
 
-fn now() -> Now {
-    Now { instant: Instant::now(), timestamp: quarterdeck_formats::now() }
+impl Now {
+    fn ahead_by(skipped: Duration) -> Self {
+        Self { instant: Instant::now() + skipped, timestamp: quarterdeck_formats::now() }
+    }
 }

@@ -1,19 +1,17 @@
 //! The attempts whose plugins run in the background, because they are slow.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use futures::future::BoxFuture;
 use quarterdeck_cluster::{Feasible, Pod};
 use tokio::task::JoinSet;
 
+use super::post_filter::outranking;
 use crate::attempt::Attempt;
 use crate::core::{self, Verdict};
-use crate::cycle::PATIENCE;
+use crate::cycle::{BUDGET, PATIENCE};
 use crate::scheduling::Scheduling;
-
-/// How long the plugins have for one pod, their time in the queue included.
-pub(super) const BUDGET: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct SlowAttempts {
@@ -47,7 +45,7 @@ impl SlowAttempts {
     }
 
     pub fn is_idle(&self) -> bool {
-        self.running.is_empty()
+        self.running.is_empty() && self.finished.is_none()
     }
 
     pub fn take_decided(&mut self) -> Option<Decided> {
@@ -66,6 +64,8 @@ impl SlowAttempts {
 async fn decide(scheduling: Arc<Scheduling>, pod: Arc<Pod>) -> Decided {
     let _permit = scheduling.cycles.slow_permit().await;
     let attempt = scheduling.attempt(pod, BUDGET).await;
+    let attempt = attempt.on(attempt.snapshot.without_nominations([&attempt.pod]));
+    let attempt = outranking(&attempt, &[]).unwrap_or(attempt);
     let Ok(mut feasible) = core::feasible(&attempt.snapshot, &attempt.pod) else {
         return Decided { attempt, answer: None, was_quick: false };
     };

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use quarterdeck_cluster::Pod;
 use quarterdeck_control::events::Events;
 use quarterdeck_control::leadership::Leadership;
-use tokio::sync::{Semaphore, mpsc};
+use quarterdeck_victims::LoadReader;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::task::TaskTracker;
 
 use super::conditions::{Condition, Conditions, note};
 use super::config::Config;
+use super::groups::Groups;
 use super::scheduler::{Action, Scheduler};
 use crate::binder::Binder;
-use crate::core::Placement;
 use crate::scheduling::Scheduling;
 
 /// Decisions that may wait for a free connection.
@@ -19,11 +21,15 @@ const DECIDED_AHEAD: usize = 16;
 
 const SLOW: &str = "The plugins are slow for this pod, so it waits for other such pods.";
 
-struct Writes {
-    scheduling: Arc<Scheduling>,
-    binder: Binder,
+pub(super) struct Writes {
+    pub scheduling: Arc<Scheduling>,
+    pub leadership: Leadership,
+    pub binder: Binder,
+    pub groups: Groups,
+    pub failures: mpsc::UnboundedSender<Arc<Pod>>,
+    pub tasks: TaskTracker,
     conditions: Arc<Conditions>,
-    failed_bindings: mpsc::UnboundedSender<Arc<Pod>>,
+    connections: Arc<Semaphore>,
     events: Option<Events>,
 }
 
@@ -33,56 +39,68 @@ pub async fn run(
     config: Config,
     leadership: Leadership,
     events: Events,
+    loads: Arc<LoadReader>,
 ) {
-    let (failed_bindings, failures) = mpsc::unbounded_channel();
+    let (failures, failed) = mpsc::unbounded_channel();
     let (sender, mut actions) = mpsc::channel(DECIDED_AHEAD);
-    let scheduler = Scheduler::new(scheduling.clone(), config.name, sender, failures);
-    leadership.spawn(scheduler.run());
-
     let binder = Binder::new(scheduling.clone(), leadership.client.clone(), events.clone());
     let events = config.events.then_some(events);
-    let conditions = Conditions::start(scheduling.model.clone(), &leadership, events.clone());
-    let writes = Arc::new(Writes { scheduling, binder, conditions, failed_bindings, events });
-    let connections = Arc::new(Semaphore::new(config.bind_concurrency.into()));
+    let writes = Arc::new(Writes {
+        conditions: Conditions::start(scheduling.model.clone(), &leadership, events.clone()),
+        groups: Groups::start(&leadership, events.clone()),
+        connections: Semaphore::new(config.bind_concurrency.into()).into(),
+        tasks: TaskTracker::new(),
+        scheduling: scheduling.clone(),
+        leadership: leadership.clone(),
+        binder,
+        failures,
+        events,
+    });
+    let own = writes.clone();
+    leadership.spawn(async move {
+        if config.preemption {
+            own.resume_evictions().await;
+        }
+        drop(own);
+        Scheduler::new(scheduling, config, Some(loads), failed).run(sender).await;
+    });
+
     while let Some(action) = actions.recv().await {
         match action {
-            Action::Explain(pod, message) => writes.explain(&pod, "Unschedulable", message),
-            // With another reason, autoscalers would add nodes.
-            Action::Delay(pod) => writes.explain(&pod, "SchedulerError", SLOW.into()),
-            Action::Bind(plan) => {
-                for Placement { pod, node } in plan.placements {
-                    let (writes, permit) =
-                        (writes.clone(), connections.clone().acquire_owned().await);
-                    tokio::spawn(async move {
-                        writes.bind(&pod, &node).await;
-                        drop(permit);
-                    });
-                }
+            Action::Bind(plan) => writes.bind(plan).await,
+            Action::Preempt(plan, message) => writes.preempt(plan, message).await,
+            Action::Explain(pod, message) => writes.explain(&pod, "Unschedulable", message, None),
+            Action::ExplainGang(key, group, message) => {
+                writes.groups.report(key, group, Some(message))
             }
+            // With another reason, autoscalers would add nodes.
+            Action::Delay(pod) => writes.explain(&pod, "SchedulerError", SLOW.into(), None),
         }
     }
-    let _ = connections.acquire_many(config.bind_concurrency.into()).await;
+    writes.tasks.close();
+    writes.tasks.wait().await;
 }
 
 impl Writes {
-    async fn bind(&self, pod: &Arc<Pod>, node: &str) {
-        match self.binder.bind("direct", pod, node).await {
-            Ok(()) => {
-                if let Some(events) = &self.events {
-                    let text = format!("Successfully assigned {} to {node}", pod.key);
-                    events.record(note(pod, "Scheduled", text));
-                }
-            }
-            Err(error) => {
-                // The failure is sent first, as the scheduler sees the pod again once it is released.
-                let _ = self.failed_bindings.send(pod.clone());
-                self.scheduling.model.release(pod);
-                self.explain(pod, "SchedulerError", format!("Binding failed: {error}").into());
-            }
-        }
+    /// Always `Some`, since the semaphore is never closed.
+    pub async fn connection(&self) -> Option<OwnedSemaphorePermit> {
+        self.connections.clone().acquire_owned().await.ok()
     }
 
-    fn explain(&self, pod: &Pod, reason: &'static str, message: Arc<str>) {
-        self.conditions.set(pod.key.clone(), Condition { uid: pod.uid.clone(), reason, message });
+    pub fn explain(
+        &self,
+        pod: &Pod,
+        reason: &'static str,
+        message: Arc<str>,
+        node: Option<Arc<str>>,
+    ) {
+        self.conditions
+            .set(pod.key.clone(), Condition { uid: pod.uid.clone(), reason, message, node });
+    }
+
+    pub fn record(&self, pod: &Pod, reason: &'static str, text: impl FnOnce() -> String) {
+        if let Some(events) = &self.events {
+            events.record(note(pod, reason, text()));
+        }
     }
 }

@@ -100,7 +100,7 @@ fn the_last_load_answers_only_for_what_cannot_be_read() {
 
 #[test]
 fn with_nothing_else_known_a_section_of_the_yaml_names_the_interface() {
-    for interface in Interface::ALL {
+    for interface in Interface::DECISIONS {
         let set = set_with(b"junk", &format!("{interface}: {{onFailure: deny}}"), None);
         assert_eq!(set.slots["a"].asked().interfaces(), [interface]);
         assert_eq!(set.deciding(interface)[0].name(), "a");

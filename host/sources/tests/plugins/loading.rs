@@ -47,7 +47,7 @@ async fn one_component_can_make_several_decisions() {
     let plugin =
         load(&with_wit(&wat, &format!("package a:b; world w {{ {} }}", worlds.concat())), "")
             .unwrap();
-    assert_eq!(plugin.interfaces(), &Interface::ALL[1..]);
+    assert_eq!(plugin.interfaces(), &Interface::DECISIONS[1..]);
 
     let (name, context) = (String::from("x"), context());
     let pod = wit::Pod {

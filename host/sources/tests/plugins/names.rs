@@ -68,6 +68,21 @@ impl Candidates for Spy {
     fn pod_object(&self) -> String {
         unreachable!()
     }
+    fn affinity_count(&self, _: &str) -> Result<Vec<u32>, String> {
+        unreachable!()
+    }
+    fn spread_count(&self, _: &str) -> Result<Vec<u32>, String> {
+        unreachable!()
+    }
+    fn untolerated_taints(&self) -> Vec<u32> {
+        unreachable!()
+    }
+    fn own_gang(&self) -> Option<quarterdeck_sandbox::wit::gang::Progress> {
+        unreachable!()
+    }
+    fn member_count(&self, _: &str) -> Vec<u32> {
+        self.asked()
+    }
     fn virtual_nodes(&self) -> Vec<u32> {
         unreachable!()
     }

@@ -6,12 +6,15 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use crate::capacity::{Report, Taint};
+use crate::gang::Progress;
 use crate::scheduling::Nodes;
+use crate::usage::Totals;
 use crate::{Amount, Instant, Label, Pod};
 
 thread_local! {
     static NODES: RefCell<Vec<Node>> = const { RefCell::new(Vec::new()) };
     static POD: RefCell<String> = RefCell::new("{}".into());
+    static GANG: RefCell<Option<Progress>> = const { RefCell::new(None) };
 }
 
 /// A node to [`offer`].
@@ -23,6 +26,7 @@ pub struct Node {
     pods: Vec<Pod>,
     report: Option<Result<Report, String>>,
     waiting: Vec<Pod>,
+    taints: u32,
 }
 
 impl Node {
@@ -41,6 +45,11 @@ impl Node {
     pub fn allocatable(mut self, resource: &str, amount: i64) -> Self {
         self.allocatable.insert(resource.into(), amount);
         self
+    }
+
+    /// Adds a `PreferNoSchedule` taint that the pod does not tolerate.
+    pub fn untolerated_taint(self) -> Self {
+        Self { taints: self.taints + 1, ..self }
     }
 
     /// Makes it virtual. All of its pods count as in flight.
@@ -84,6 +93,11 @@ pub fn pod(name: &str, requests: &[(&str, i64)]) -> Pod {
 /// Sets what [`pod_object`](crate::scheduling::pod_object) reads. It starts as `{}`.
 pub fn set_pod_object(pod: &Value) {
     POD.set(pod.to_string());
+}
+
+/// Sets what [`gang::own`](crate::gang::own) reads. It starts as `None`.
+pub fn set_gang(gang: Option<Progress>) {
+    GANG.set(gang);
 }
 
 fn column<T>(of: impl Fn(&Node) -> T) -> Vec<T> {
@@ -136,6 +150,61 @@ pub fn node_pods(node: u32) -> Vec<Pod> {
 
 pub fn pod_object() -> String {
     POD.with_borrow(String::clone)
+}
+
+/// Adds up a column within each domain.
+fn by_domain(key: &str, counts: &[u32]) -> Vec<u32> {
+    let ids = label_column(key);
+    let sum = |id: &u32| {
+        ids.iter().zip(counts).filter(|(its, _)| *its == id && *id != 0).map(|it| it.1).sum()
+    };
+    ids.iter().map(sum).collect()
+}
+
+/// Natively, only the offered nodes and the `matchLabels` of the selector count.
+pub fn affinity_count(term: &str) -> Vec<u32> {
+    let term: Value = serde_json::from_str(term).unwrap_or_default();
+    let labels = term["labelSelector"]["matchLabels"].as_object().into_iter().flatten();
+    let labels = labels
+        .map(|(key, it)| Label { key: key.clone(), value: it.as_str().unwrap_or_default().into() });
+    by_domain(
+        term["topologyKey"].as_str().unwrap_or_default(),
+        &pod_count(None, &Vec::from_iter(labels)),
+    )
+}
+
+pub use affinity_count as spread_count;
+
+pub fn untolerated_taints() -> Vec<u32> {
+    Some(column(|node| node.taints)).filter(|all| all.iter().any(|&it| it > 0)).unwrap_or_default()
+}
+
+pub fn own_gang() -> Option<Progress> {
+    GANG.with_borrow(Clone::clone)
+}
+
+pub fn member_count(key: &str) -> Vec<u32> {
+    let places = own_gang().map(|it| it.nodes).unwrap_or_default();
+    by_domain(key, &column(|node| places.iter().filter(|it| **it == node.name).count() as u32))
+}
+
+/// Natively, the pods on the offered nodes count, and none is terminating.
+fn totals(counts: impl Fn(&Pod) -> bool) -> Totals {
+    let mut sums = BTreeMap::<String, i64>::new();
+    for pod in column(|node| node.pods.clone()).concat().into_iter().filter(counts) {
+        pod.requests.into_iter().for_each(|it| *sums.entry(it.name).or_default() += it.value);
+        *sums.entry("pods".into()).or_default() += 1;
+    }
+    let requested = sums.into_iter().map(|(name, value)| Amount { name, value }).collect();
+    Totals { requested, terminating: Vec::new() }
+}
+
+pub fn of_namespace(namespace: &str) -> Totals {
+    totals(|pod| pod.namespace == namespace)
+}
+
+pub fn of_label(namespace: Option<&str>, label: &Label) -> Totals {
+    totals(|pod| namespace.is_none_or(|it| it == pod.namespace) && pod.labels.contains(label))
 }
 
 pub fn virtual_nodes() -> Vec<u32> {

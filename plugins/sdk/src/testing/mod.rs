@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-pub use self::candidates::{Node, offer, pod, set_pod_object};
+pub use self::candidates::{Node, offer, pod, set_gang, set_pod_object};
 use crate::workload::{Replica, Spread};
 use crate::{Instant, Kind};
 
