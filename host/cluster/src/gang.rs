@@ -1,6 +1,6 @@
 //! A gang as one snapshot has it: what its group asks for, and how far each member has got.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use quarterdeck_formats::text::one_line;
@@ -81,7 +81,7 @@ impl Gang {
 
     /// How many placed members it can lose and still run.
     pub fn surplus(&self) -> usize {
-        let have = self.placed.len() + self.succeeded.len();
+        let have = self.placed.len() + of_same_controllers(&self.succeeded, &self.placed).len();
         let group =
             self.group.iter().find(|it| !it.is_disrupted_whole && it.task_minimums.is_empty());
         group.map_or(0, |it| have.saturating_sub(it.minimum))
@@ -101,7 +101,11 @@ impl Snapshot {
         waiting.retain(|it| it.pending.as_ref().is_some_and(|it| !it.gated));
         // The two watches may both show a pod for a moment.
         let succeeded = ledger.succeeded.of(&key).filter(|(key, _)| self.pod(key).is_none());
-        let succeeded = succeeded.map(|(_, it)| it.clone()).collect();
+        let mut succeeded = Vec::from_iter(succeeded.map(|(_, it)| it.clone()));
+        if placed.is_empty() {
+            // A CronJob's runs share a group, and the pods of an earlier run may still be there.
+            succeeded = of_same_controllers(&succeeded, &waiting);
+        }
         Some(Gang { group: self.group(membership), key, waiting, placed, succeeded })
     }
 
@@ -129,6 +133,15 @@ impl Snapshot {
         }
         Err(problem.unwrap_or_default())
     }
+}
+
+/// Nothing tells which run a pod without a controller belongs to, so it counts.
+fn of_same_controllers(succeeded: &[Arc<Membership>], live: &[Arc<Pod>]) -> Vec<Arc<Membership>> {
+    let uids = live.iter().filter_map(|it| it.gang.as_ref()?.controller_uid.as_ref());
+    let uids = HashSet::<_>::from_iter(uids);
+    let is_same =
+        |it: &&Arc<Membership>| it.controller_uid.as_ref().is_none_or(|it| uids.contains(it));
+    succeeded.iter().filter(is_same).cloned().collect()
 }
 
 fn of_annotation(
@@ -239,6 +252,23 @@ mod tests {
             assert_eq!(sizes(pod, &group), Ok((expected, expected)), "{group}");
             assert!(sizes(pod, "").unwrap_err().ends_with("does not exist yet"));
         }
+    }
+
+    #[test]
+    fn the_pods_of_an_earlier_run_do_not_count() {
+        let pod = |name: &str, job: &str| {
+            format!(
+                "metadata: {{name: {name}, labels: {{scheduling.x-k8s.io/pod-group: g}}, ownerReferences: [{{kind: Job, name: {job}, uid: {job}, controller: true}}]}}"
+            )
+        };
+        let others = format!(
+            "{{apiVersion: v1, kind: Pod, {}, status: {{phase: Succeeded}}}}\n---\n{{apiVersion: scheduling.x-k8s.io/v1alpha1, kind: PodGroup, metadata: {{name: g, namespace: default}}, spec: {{minMember: 2}}}}",
+            pod("b", "first")
+        );
+        assert_eq!(
+            ["first", "second"].map(|job| sizes(&pod("a", job), &others)),
+            [Ok((2, 1)), Ok((2, 2))]
+        );
     }
 
     #[test]

@@ -43,6 +43,7 @@ pub struct Membership {
     pub(crate) min_member: Option<Box<str>>,
     /// The controller's `apiVersion` and `kind`.
     pub(crate) controller: Option<(Box<str>, Box<str>)>,
+    pub(crate) controller_uid: Option<Box<str>>,
 }
 
 impl Membership {
@@ -71,6 +72,7 @@ impl Membership {
             task: notes.volcano_task.clone().unwrap_or_default(),
             min_member: notes.min_member.clone(),
             controller: owner.map(|it| (it.api_version.clone(), it.kind.clone())),
+            controller_uid: owner.map(|it| it.uid.clone()),
         }))
     }
 }

@@ -39,6 +39,11 @@ impl Snapshot {
         self.ledger.nominations.get(key)
     }
 
+    /// Whether a pod has a reservation that includes volumes.
+    pub fn awaits_volumes(&self, pod: &Key) -> bool {
+        self.storage.assumed.contains_key(pod)
+    }
+
     /// The pods that have a [`nomination`](Self::nomination), in no order.
     pub fn nominated(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.ledger.nominations.keys().filter_map(|key| self.pod(key))

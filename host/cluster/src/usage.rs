@@ -12,25 +12,27 @@ const MAX_KEYS: usize = 32;
 
 /// What some pods request together. `pods` is their number.
 #[derive(Debug, Default, Clone, PartialEq)]
-pub struct Usage(Vec<(Box<str>, i128, i128)>);
+pub struct Usage(Vec<(Box<str>, [i128; 3])>);
 
 impl Usage {
-    /// Each resource with its sum, and the part of that sum which terminating pods hold.
-    pub fn iter(&self) -> impl Iterator<Item = (&str, i64, i64)> {
-        let cut = |sum: &i128| i64::try_from(*sum).unwrap_or(i64::MAX);
-        self.0.iter().map(move |(name, all, terminating)| (&**name, cut(all), cut(terminating)))
+    /// Each resource with its sum, the part of terminating pods, and the part of pods not yet bound.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, [i64; 3])> {
+        let cut = |sum: i128| i64::try_from(sum).unwrap_or(i64::MAX);
+        self.0.iter().map(move |(name, sums)| (&**name, sums.map(cut)))
     }
 
     pub(crate) fn count(&mut self, pod: &Pod, change: i128) {
         for (name, amount) in pod.requests.iter().chain([(POD_SLOTS, 1)]) {
             let at = self.0.binary_search_by(|it| (*it.0).cmp(name)).unwrap_or_else(|at| {
-                self.0.insert(at, (name.into(), 0, 0));
+                self.0.insert(at, (name.into(), [0; 3]));
                 at
             });
-            self.0[at].1 += change * i128::from(amount);
-            self.0[at].2 += change * i128::from(amount) * i128::from(pod.terminating);
+            let parts = [true, pod.terminating, pod.node.is_none() && !pod.terminating];
+            for (sum, counts) in self.0[at].1.iter_mut().zip(parts) {
+                *sum += change * i128::from(amount) * i128::from(counts);
+            }
         }
-        self.0.retain(|(_, all, _)| *all != 0);
+        self.0.retain(|(_, [all, ..])| *all != 0);
     }
 }
 

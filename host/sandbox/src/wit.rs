@@ -30,6 +30,6 @@ pub use generated::quarterdeck::policy::{capacity, gang, usage, workload};
 #[allow(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for usage::Totals {
     fn default() -> Self {
-        Self { requested: Vec::new(), terminating: Vec::new() }
+        Self { requested: Vec::new(), terminating: Vec::new(), unbound: Vec::new() }
     }
 }

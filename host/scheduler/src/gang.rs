@@ -1,6 +1,6 @@
 //! Finds nodes for all that a gang needs, or for none of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -14,7 +14,9 @@ use crate::core::{Members, Plan, QueueingHints, Refusal, Slots, Trial, Verdict};
 use crate::cycle::BUDGET;
 
 /// Sets of nodes that have the resources, and in which the members are then placed in vain.
-const MAX_TRIALS: usize = 16;
+const MAX_TRIALS: usize = 32;
+/// The same for sets of one size. Members that must be apart fail in every small set.
+const MAX_TRIALS_OF_A_SIZE: usize = 8;
 
 /// One attempt to schedule a gang.
 pub(crate) struct GangAttempt {
@@ -41,13 +43,16 @@ impl GangAttempt {
         let Some(sets) = self.confine(snapshot, nodes).await? else {
             return self.place(snapshot, None).await;
         };
-        let (mut refusal, mut trials) = (None, 0);
-        for set in &sets {
-            if trials < MAX_TRIALS && holds(set) {
+        let (mut refusal, mut failed) = (None, Vec::new());
+        for (set, number) in sets.iter().zip(1..) {
+            let alike = failed.iter().filter(|&&it| it == set.len()).count();
+            let has_turn = failed.len() < MAX_TRIALS && alike < MAX_TRIALS_OF_A_SIZE;
+            if (has_turn || number == sets.len()) && holds(set) {
                 match self.place(snapshot, Some(set)).await {
                     Ok(plan) => return Ok(plan),
-                    Err(why) => (refusal, trials) = (refusal.or(Some(why)), trials + 1),
+                    Err(why) => _ = refusal.get_or_insert(why),
                 }
+                failed.push(set.len());
             }
         }
         let first = sets.first().map(|it| &it[..]);
@@ -117,8 +122,11 @@ impl GangAttempt {
     ) -> Result<Plan, Refusal> {
         let (members, mut trial, mut refusal) =
             (&self.members, Trial::new(snapshot.clone(), within), None);
-        for (at, pod) in members.pods.iter().enumerate() {
-            if trial.placements.len() + members.pods.len() - at < members.needed {
+        // A member with pod affinity may find a node once others have theirs, and so goes round again.
+        let mut left = VecDeque::from_iter(members.pods.iter().map(|it| (it, None)));
+        while let Some((pod, placed_then)) = left.pop_front() {
+            let placed = trial.placements.len();
+            if placed + left.len() + 1 < members.needed {
                 break;
             } else if Instant::now() > self.attempt.deadline {
                 let mut hints = QueueingHints::default();
@@ -131,7 +139,7 @@ impl GangAttempt {
             }
             let nodes = Arc::new(trial.feasible(pod));
             let attempt = Attempt { pod: pod.clone(), ..self.attempt.on(trial.snapshot.clone()) };
-            if at == 0 && !nodes.is_empty() {
+            if placed == 0 && refusal.is_none() && !nodes.is_empty() {
                 attempt.monitor(&nodes).await;
             }
             let mut verdict = Verdict::default();
@@ -146,6 +154,9 @@ impl GangAttempt {
             drop(attempt);
             match plan {
                 Ok(plan) => plan.placements.into_iter().for_each(|it| trial.reserve(it)),
+                Err(_) if pod.depends_on_neighbours() && placed_then != Some(placed) => {
+                    left.push_back((pod, Some(placed)))
+                }
                 Err(_) => _ = refusal.get_or_insert_with(|| trial.refusal(pod, &verdict)),
             }
         }

@@ -31,4 +31,9 @@ impl Totals {
     pub fn staying(&self, resource: &str) -> i64 {
         self.requested(resource) - amount(&self.terminating, resource)
     }
+
+    /// The same as [`staying`](Self::staying), without the pods that are not yet bound.
+    pub fn bound(&self, resource: &str) -> i64 {
+        self.staying(resource) - amount(&self.unbound, resource)
+    }
 }

@@ -1,7 +1,7 @@
 //! Which pods hold more than their team is guaranteed, and so may be preempted by another team.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use quarterdeck_sdk::preemption::{Contest, Ranking};
 use quarterdeck_sdk::usage::Totals;
@@ -49,26 +49,46 @@ pub fn rank(Contest { preemptors, victims }: &Contest, settings: &Settings) -> R
         )
     });
 
-    let mut excesses = BTreeMap::new();
+    // One pod takes its victims from one node, so each node may give up the whole excess.
+    let place = |at: &u32| if preemptors.len() == 1 { &*victims[*at as usize].node } else { "" };
+    let (mut excesses, mut spent) = (BTreeMap::new(), BTreeMap::<_, i64>::new());
     for loan in loans {
-        let pods = || loan.iter().map(|&at| &victims[at as usize].pod);
-        let Some(team) = pods().next().and_then(|it| settings.team_of(it)) else { continue };
-        let excess = excesses.entry(team.name).or_insert_with(|| excess(team, owed.as_ref()));
-        let holds =
-            |resource: &str| pods().map(|it| request(it, resource)).fold(0, i64::saturating_add);
-        let borrowed = Vec::from_iter(
-            excess.iter().filter(|(name, over)| **over > 0 && holds(name) > 0).map(|it| *it.0),
-        );
-        if borrowed.is_empty() {
-            if team.quota.guarantee.iter().any(|(name, own)| *own > 0 && holds(name) > 0) {
-                ranking.spared.extend(&loan);
-            }
+        let members = || loan.iter().map(|&at| &victims[at as usize]);
+        let Some(team) = members().next().and_then(|it| settings.team_of(&it.pod)) else {
+            continue;
+        };
+        let (guarantee, places) =
+            (&team.quota.guarantee, BTreeSet::from_iter(loan.iter().map(place)));
+        // What a team only waits for does not make a loan of what it runs.
+        let waits = members().all(|it| it.nominated);
+        let excess = excesses.entry((team.name, waits)).or_insert_with(|| {
+            excess(team, owed.as_ref(), if waits { Totals::staying } else { Totals::bound })
+        });
+        let holds = |resource: &str| {
+            members().map(|it| request(&it.pod, resource)).fold(0, i64::saturating_add)
+        };
+        let key = |name, place| (team.name, waits, name, place);
+        let borrowed = excess.iter().filter(|&(&name, over)| {
+            holds(name) > 0
+                && places.iter().all(|&it| over > spent.get(&key(name, it)).unwrap_or(&0))
+        });
+        let borrowed = Vec::from_iter(borrowed.map(|it| *it.0));
+        // Or two teams with guarantees of different resources would preempt each other for ever.
+        if guarantee.iter().any(|(name, own)| *own > 0 && holds(name) > 0)
+            && !borrowed.iter().any(|it| guarantee.contains_key(*it))
+        {
+            ranking.spared.extend(&loan);
             continue;
         }
         if owed.as_ref().is_some_and(|owed| borrowed.iter().any(|it| owed.contains_key(it))) {
             ranking.reclaimable.extend(&loan);
         }
-        excess.iter_mut().for_each(|(name, over)| *over = over.saturating_sub(holds(name)));
+        for (&name, &place) in
+            excess.keys().flat_map(|name| places.iter().map(move |it| (name, it)))
+        {
+            let sum = spent.entry(key(name, place)).or_default();
+            *sum = sum.saturating_add(holds(name));
+        }
     }
     Ok(ranking)
 }
@@ -86,11 +106,15 @@ fn within_guarantee<'a>(team: Team<'a>, pods: &[Pod]) -> Option<Amounts<'a>> {
 }
 
 /// How far a team is above its guarantee. It is guaranteed none of a resource that it does not list.
-fn excess<'a>(team: Team<'a>, owed: Option<&Amounts<'a>>) -> Amounts<'a> {
+fn excess<'a>(
+    team: Team<'a>,
+    owed: Option<&Amounts<'a>>,
+    of: fn(&Totals, &str) -> i64,
+) -> Amounts<'a> {
     let guarantee = &team.quota.guarantee;
     let names =
         Vec::from_iter(guarantee.keys().chain(owed.into_iter().flat_map(|it| it.keys().copied())));
-    let used = team.used(names.iter().copied(), Totals::staying);
+    let used = team.used(names.iter().copied(), of);
     names
         .into_iter()
         .zip(used)

@@ -51,8 +51,13 @@ fn the_team_with_the_least_of_its_guarantee_goes_first_and_no_team_last() {
 fn ranked(preemptor: Pod, gang: Option<&str>) -> String {
     let pods = Vec::from_iter((0..5).map(|created| Pod { created, ..pod("b", 1) }));
     running(&[&pods[..], &[pod("a", 1)]].concat());
-    let victim =
-        |pod| PotentialVictim { pod, node: "n".into(), gang: gang.map(Into::into), load: None };
+    let victim = |pod| PotentialVictim {
+        pod,
+        node: "n".into(),
+        nominated: false,
+        gang: gang.map(Into::into),
+        load: None,
+    };
     let contest =
         Contest { preemptors: vec![preemptor], victims: pods.into_iter().map(victim).collect() };
     let ranking = loans::rank(&contest, &settings()).unwrap();
@@ -72,6 +77,44 @@ fn only_a_loan_is_taken_back_and_only_for_a_pod_within_its_guarantee() {
     assert_eq!(ranked(pod("other", 1), None), "ss---");
     assert_eq!(ranked(pod("b", 1), None), "-----");
     assert_eq!(ranked(pod("a", 1), Some("b/job")), "rrrrr");
+}
+
+#[test]
+fn each_node_may_give_up_the_whole_loan_to_one_pod() {
+    let pods = [pod("b", 1), pod("b", 1), pod("b", 2)];
+    running(&pods);
+    let victim = |(pod, node): (Pod, &str)| PotentialVictim {
+        pod,
+        node: node.into(),
+        nominated: false,
+        gang: None,
+        load: None,
+    };
+    let victims = pods.into_iter().zip(["m", "m", "n"]).map(victim).collect();
+    let ranking = loans::rank(&Contest { preemptors: vec![pod("a", 2)], victims }, &settings());
+    assert_eq!(ranking.unwrap().reclaimable.len(), 3);
+}
+
+#[test]
+fn teams_that_are_guaranteed_different_resources_leave_each_other_alone() {
+    let teams = json!({"a": {"namespaces": ["a"], "guarantee": {GPU: 4}}, "b": {"namespaces": ["b"], "guarantee": {"cpu": 4}}});
+    let settings = serde_json::from_value(json!({"teams": teams})).unwrap();
+    let both = |namespace: &str| Pod {
+        namespace: namespace.into(),
+        ..testing::pod("p", &[(GPU, 1), ("cpu", 1)])
+    };
+    running(&[both("b")]);
+    let victim = PotentialVictim {
+        pod: both("b"),
+        node: "n".into(),
+        nominated: false,
+        gang: None,
+        load: None,
+    };
+    let ranking =
+        loans::rank(&Contest { preemptors: vec![both("a")], victims: vec![victim] }, &settings)
+            .unwrap();
+    assert_eq!((ranking.spared, ranking.reclaimable), (vec![0], vec![]));
 }
 
 #[test]

@@ -127,6 +127,40 @@ fn a_gang_preempts_for_its_anti_affinity_too() -> Result<()> {
 }
 
 #[test]
+fn members_that_must_be_apart_or_beside_a_smaller_one_find_nodes() -> Result<()> {
+    let plugins = PluginDir::new()?;
+    plugins.install_with("rack-affinity", "")?;
+    let nodes = Vec::from_iter(('a'..='z').map(|it| gpu_node(&it.to_string(), 8)));
+    let term = json!({"topologyKey": HOST, "labelSelector": {"matchLabels": {"role": "chief"}}});
+    let rule = |kind: &str| json!({"affinity": {kind: {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}});
+    let chief = |pod| merged(pod, &json!({"metadata": {"labels": {"role": "chief"}}}));
+
+    let apart = gang("g", 2, 1).map(chief).map(|it| with_spec(it, rule("podAntiAffinity")));
+    assert!(!outcome(&plugins, &nodes, apart)?.0.contains('-'));
+    let worker = gang("g", 2, 4).take(1).map(|it| with_spec(it, rule("podAffinity")));
+    assert_eq!(
+        outcome(&plugins, &nodes[..1], worker.chain(gang("g", 2, 1).skip(1).map(chief)))?.0,
+        "aa"
+    );
+    Ok(())
+}
+
+#[test]
+fn a_gang_takes_no_more_of_an_elastic_gang_than_is_in_its_way() -> Result<()> {
+    let (plugins, names) = (PluginDir::new()?, ["a", "b", "c"]);
+    let elastic = json!({"metadata": {"annotations": {"quarterdeck.dev/min-member": "2"}}});
+    let old = gang("old", 3, 1).zip(names).map(|(pod, node)| on(node, merged(pod, &elastic)));
+    let cluster = Vec::from_iter(names.map(|it| gpu_node(it, 1)).into_iter().chain(old));
+    for node in names {
+        let new = gang("new", 1, 1)
+            .map(at(5))
+            .map(|it| with_spec(it, json!({"nodeSelector": {HOST: node}})));
+        assert_eq!(outcome(&plugins, &cluster, new)?.1.len(), 1);
+    }
+    Ok(())
+}
+
+#[test]
 fn on_random_clusters_a_gang_fits_whenever_it_could_and_no_victim_is_needless() -> Result<()> {
     let (plugins, mut with_victims) = (PluginDir::new()?, 0);
     plugins.install_with("rack-affinity", "settings: {levels: [rack]}")?;

@@ -32,10 +32,9 @@ pub(super) fn usage(
         None => snapshot.nodes().namespace_usage(namespace.unwrap_or_default()),
     };
     let amount = |name: &str, value| (value > 0).then(|| wit::Amount { name: name.into(), value });
-    wit::usage::Totals {
-        requested: usage.iter().filter_map(|(name, all, _)| amount(name, all)).collect(),
-        terminating: usage.iter().filter_map(|(name, _, part)| amount(name, part)).collect(),
-    }
+    let [requested, terminating, unbound] = [0, 1, 2]
+        .map(|at| usage.iter().filter_map(|(name, sums)| amount(name, sums[at])).collect());
+    wit::usage::Totals { requested, terminating, unbound }
 }
 
 /// Labels as plugins see them.

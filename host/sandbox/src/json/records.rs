@@ -111,10 +111,10 @@ records! {
     capacity::Taint { key, value, effect }
     capacity::Class { labels, taints, size, counts, free }
     capacity::Report { resources, classes }
-    usage::Totals { requested, terminating }
+    usage::Totals { requested, terminating, unbound }
     gang::Progress { name, minimum, waiting, nodes }
     gang_scheduling::Members { pods, needed }
-    preemption::PotentialVictim { pod, node, gang, load }
+    preemption::PotentialVictim { pod, node, nominated, gang, load }
     preemption::Contest { preemptors, victims }
     topology::Machine { nodes, distances }
     topology::Hint { nodes, preferred }

@@ -1,4 +1,4 @@
-//! Pods whose binding failed. Their reservations end at once, but they wait before another try.
+//! Pods that wait before another try, because their binding failed or their last try was costly.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -18,11 +18,19 @@ pub(super) struct Backoff(HashMap<Box<str>, (ExponentialBackoff, Instant)>);
 
 impl Backoff {
     pub fn note_failure(&mut self, pod: &Pod, now: Instant) {
+        let (waits, until) = self.entry(pod, now);
+        *until = now + waits.next().unwrap_or(LONGEST_WAIT);
+    }
+
+    pub fn rest(&mut self, pod: &Pod, now: Instant, wait: Duration) {
+        self.entry(pod, now).1 = now + wait;
+    }
+
+    fn entry(&mut self, pod: &Pod, now: Instant) -> &mut (ExponentialBackoff, Instant) {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, (_, until)| *until + LONGEST_WAIT > now);
         }
-        let (waits, until) = self.0.entry(pod.uid.clone()).or_insert_with(|| (WAITS.build(), now));
-        *until = now + waits.next().unwrap_or(LONGEST_WAIT);
+        self.0.entry(pod.uid.clone()).or_insert_with(|| (WAITS.build(), now))
     }
 
     pub fn is_empty(&self) -> bool {

@@ -242,6 +242,11 @@ impl SchedulingQueue {
         self.backoff.note_failure(pod, now.instant);
     }
 
+    /// Gives a pod or its gang no cycle for a while.
+    pub fn rest(&mut self, pod: &Pod, now: Instant, wait: Duration) {
+        self.backoff.rest(pod, now, wait);
+    }
+
     /// Moves a pod to the back of its priority, or refused pods could starve the rest. A gang keeps
     /// its place, since it needs many resources to be free at once.
     pub fn requeue(&mut self, key: &Key, snapshot: &Snapshot, now: Now) {

@@ -79,6 +79,11 @@ impl Search {
         self.pods_on(nodes).filter(|it| self.is_leaving(it))
     }
 
+    /// The victims that are still ending, on any node.
+    pub fn preempted(&self) -> Vec<Arc<Pod>> {
+        self.snapshot.pods().filter(|it| it.preempted && self.is_leaving(it)).cloned().collect()
+    }
+
     /// Whether the pod would have its resources on a node, once every potential victim had gone.
     pub fn is_hopeful(&self, node: u32) -> bool {
         self.has_slot(node, |it| !self.is_leaving(it) && !self.is_potential(it))
@@ -152,16 +157,20 @@ impl Search {
     pub fn awaitable(&self, nodes: &[u32]) -> Vec<Unit> {
         let rows = nodes.iter().filter_map(|&it| self.snapshot.nodes().row(it));
         let pods = rows.flat_map(|row| row.pods.iter().map(move |pod| (row, pod)));
+        // A partly bound gang never ends, and may itself need what would be kept.
+        let mut partial = HashMap::new();
+        let mut is_partial = |pod: &Pod| {
+            let ask = || self.snapshot.gang_of(pod).is_some_and(|it| it.is_partial());
+            pod.gang.as_ref().is_some_and(|it| *partial.entry(it.key.clone()).or_insert_with(ask))
+        };
         let mut pods = Vec::from_iter(pods.filter(|(_, it)| {
-            !it.comes_with_node
+            (it.terminating || !(it.comes_with_node || it.is_service || is_partial(it)))
                 && !self.is_leaving(it)
                 && !self.is_nominated(it)
                 && !self.is_mate(it)
         }));
         // A node that has been draining has few pods, and so is chosen again.
-        pods.sort_by_key(|(row, pod)| {
-            (pod.terminating, !pod.is_service, Reverse(row.pods.len()), &row.name)
-        });
+        pods.sort_by_key(|(row, pod)| (pod.terminating, Reverse(row.pods.len()), &row.name));
         pods.into_iter()
             .map(|(_, pod)| Unit { pods: [pod.clone()].into(), violations: 0 })
             .collect()

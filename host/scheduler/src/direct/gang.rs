@@ -13,6 +13,11 @@ use crate::core::{Members, Now, Plan, Refusal};
 use crate::gang::GangAttempt;
 use crate::preemption::{NoVictims, await_resources};
 
+/// A gang keeps its place in the queue, so after an attempt that failed it rests this many times as long.
+const REST: u32 = 3;
+/// How often a late member looks whether the others have their volumes.
+const VOLUME_LOOK: Duration = Duration::from_secs(1);
+
 impl Scheduler {
     pub(super) async fn schedule_gang(&mut self, attempt: Attempt, now: Now) -> Option<Plan> {
         let (snapshot, pods) = (attempt.snapshot.clone(), self.queue.members(&attempt.pod));
@@ -22,7 +27,17 @@ impl Scheduler {
             revision: attempt.revision(),
             now,
         };
-        let members = match Members::of(&snapshot.gang_of(&waiter.pod)?, pods) {
+        let whole = snapshot.gang_of(&waiter.pod)?;
+        let members = Members::of(&whole, pods).and_then(|members| {
+            // If that binding fails, a member that had been bound meanwhile would run alone.
+            if whole.placed.iter().any(|it| snapshot.awaits_volumes(&it.key)) {
+                let refusal =
+                    members.turned_away("its volumes are being bound", Default::default());
+                return Err(refusal.retrying_by(now.instant + VOLUME_LOOK));
+            }
+            Ok(members)
+        });
+        let members = match members {
             Ok(members) => Arc::new(members),
             Err(refusal) => {
                 self.refuse(&waiter, refusal, &snapshot);
@@ -58,6 +73,10 @@ impl Scheduler {
                 Ok(plan) => return Some(plan),
                 Err(truer) => refusal = truer,
             }
+        }
+        if !gang.members.is_partial {
+            let took = now.instant.elapsed();
+            self.queue.rest(&waiter.pod, now.instant + took, took * REST);
         }
         let is_short = gang.members.is_partial || gang.members.placed == 0;
         let starves_in = self

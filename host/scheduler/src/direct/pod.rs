@@ -104,6 +104,7 @@ impl Scheduler {
         if let Some((unsuitable, verdict)) = answer {
             if verdict.nodes.is_empty() {
                 let refusal = then.select(&unsuitable, &verdict).err()?;
+                self.scheduling.model.end_nominations(std::slice::from_ref(&latest.pod));
                 self.queue.refuse(&latest.pod, refusal, &then.snapshot, then.revision(), now);
                 return None;
             }

@@ -34,13 +34,13 @@ pub(super) async fn bind(writes: &Writes, placements: &[Placement]) -> Result<()
     try_join_all(Vec::from_iter(written)).await?;
 
     let are_bound = |snapshot: &Snapshot| -> Result<bool, String> {
-        choices.iter().try_fold(true, |all, (Placement { pod, node, .. }, choice)| {
+        placements.iter().try_fold(true, |all, Placement { pod, node, volumes }| {
             let is_there =
                 snapshot.pod(&pod.key).is_some_and(|it| it.uid == pod.uid && !it.terminating);
             is_there
                 .then_some(())
                 .ok_or_else(|| format!("the pod {} was deleted", pod.key.name))?;
-            Ok(choice.is_bound(snapshot, node)? && all)
+            volumes.iter().try_fold(all, |all, it| Ok(it.is_bound(snapshot, node)? && all))
         })
     };
     let model = &writes.scheduling.model;

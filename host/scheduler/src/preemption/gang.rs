@@ -46,9 +46,9 @@ impl Preemptor {
         let failure =
             if choices.is_empty() { NoVictims::protected() } else { NoVictims::turned_down() };
         for choice in choices {
-            if let Some(plan) = prospect.plan(choice).await
-                && !self.is_vetoed(&attempt, &plan.victims).await
-            {
+            let Some(plan) = prospect.plan(choice).await else { continue };
+            let plan = prospect.with_gangs_kept(plan).await;
+            if !self.is_vetoed(&attempt, &plan.victims).await {
                 return Ok(plan);
             }
         }
@@ -65,10 +65,7 @@ pub(crate) async fn await_resources(gang: &GangAttempt) -> Option<Plan> {
         Err(vacated) => vacated,
     };
     let prospect = Prospect::new(gang, &snapshot, search.awaitable(&nodes));
-    let patience = |units: &[Unit]| {
-        (units.iter().filter(|it| it.pods.iter().any(|it| it.is_service)).count(), units.len())
-    };
-    for choice in prospect.choices(nodes, patience).await {
+    for choice in prospect.choices(nodes, <[_]>::len).await {
         if let Some(plan) = prospect.plan(choice).await {
             return Some(Plan { victims: Vec::new(), ..plan });
         }
@@ -178,6 +175,31 @@ impl<'a> Prospect<'a> {
             }
         }
         Plan { victims: pods_of(&units), ..plan }
+    }
+
+    /// Takes from a gang only the members on the plan's nodes, if it can do without those.
+    async fn with_gangs_kept(&self, plan: Plan) -> Plan {
+        let used = HashSet::<_>::from_iter(plan.placements.iter().map(|it| &it.node));
+        let is_near =
+            |it: &Pod| self.snapshot.counted_on(&it.key).is_some_and(|it| used.contains(it));
+        let mut surpluses = HashMap::new();
+        for pod in plan.victims.iter().filter(|it| is_near(it)) {
+            let Some(membership) = &pod.gang else { continue };
+            let whole = || self.snapshot.gang_of(pod).map(|it| it.surplus());
+            let left = surpluses.entry(&membership.key).or_insert_with(whole);
+            *left = left.and_then(|it| it.checked_sub(1));
+        }
+        let runs_on = |it: &Pod| it.gang.as_ref().and_then(|it| *surpluses.get(&it.key)?).is_some();
+        let victims =
+            Vec::from_iter(plan.victims.iter().filter(|it| is_near(it) || !runs_on(it)).cloned());
+        if victims.len() == plan.victims.len() {
+            return plan;
+        }
+        let mut nodes = Vec::from_iter(used.iter().filter_map(|it| self.snapshot.nodes().find(it)));
+        nodes.sort_unstable();
+        let snapshot = Arc::new(self.snapshot.without(victims.iter().map(|it| it.key.clone())));
+        let better = self.gang.keeping(&plan).place(&snapshot, Some(&nodes)).await;
+        better.map_or(plan, |it| Plan { victims, ..it })
     }
 
     /// Those of some units that must go for some nodes to have slots for the gang, and `margin` more.

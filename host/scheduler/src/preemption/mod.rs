@@ -86,6 +86,12 @@ impl Preemptor {
                 return Ok(plan);
             }
         }
+        // Its victims may have been a gang, with members on other nodes.
+        if let Some(node) = own
+            && let Some(plan) = after(attempt, &search, node, search.preempted()).await
+        {
+            return Ok(Plan { victims: Vec::new(), ..plan });
+        }
 
         let is_particular = Fit::needs_more_than_slots(snapshot, pod);
         self.offset = self.offset.wrapping_add(BATCH);

@@ -51,6 +51,7 @@ impl Preemptor {
             let victim = |pod: &Arc<Pod>| PotentialVictim {
                 pod: facts::pod(pod),
                 node: snapshot.counted_on(&pod.key).map(|it| it.to_string()).unwrap_or_default(),
+                nominated: snapshot.nomination(&pod.key).is_some(),
                 gang: pod.gang.as_ref().map(|it| it.key.to_string()),
                 load: loads.get(&pod.key).copied(),
             };

@@ -196,7 +196,7 @@ fn totals(counts: impl Fn(&Pod) -> bool) -> Totals {
         *sums.entry("pods".into()).or_default() += 1;
     }
     let requested = sums.into_iter().map(|(name, value)| Amount { name, value }).collect();
-    Totals { requested, terminating: Vec::new() }
+    Totals { requested, terminating: Vec::new(), unbound: Vec::new() }
 }
 
 pub fn of_namespace(namespace: &str) -> Totals {
