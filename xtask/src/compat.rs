@@ -26,7 +26,7 @@ const TOO_NEW: [&str; 6] = [
     "--skip=demo::without_a_control_plane",
 ];
 
-const CASES: [Case; 5] = [
+const CASES: [Case; 6] = [
     Case { name: "upgrade", versions: &[], runs: &[("cluster", &["--ignored", "upgrade::"])] },
     Case {
         name: "oldest",
@@ -44,6 +44,7 @@ const CASES: [Case; 5] = [
         runs: &[("e2e", &["pools::tofu::"])],
     },
     Case { name: "knative", versions: &[], runs: &[("cluster", &["--ignored", "knative::"])] },
+    Case { name: "kueue", versions: &[], runs: &[("e2e", &["--ignored", "kueue::"])] },
 ];
 
 /// Runs the cases of these names, or all of them, and prints a table.
@@ -88,6 +89,7 @@ impl Case {
         match self.name {
             "upgrade" => format!("from {}", released::FIRST),
             "knative" => format!("knative {}", programs::KNATIVE_VERSION),
+            "kueue" => format!("kueue {}", programs::KUEUE_VERSION),
             _ => versions.join(", "),
         }
     }

@@ -6,15 +6,20 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use quarterdeck_cluster::{Feed, Key, Model, Placement, Query, pod_of};
+use quarterdeck_cluster::{Feed, Key, MIN_MEMBER, Model, Placement, Query, pod_of};
 use quarterdeck_formats::manifest::Manifest;
 use quarterdeck_formats::text::one_line;
+use quarterdeck_sandbox::Interface;
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use crate::direct::{Action, Config, Scheduler};
 use crate::scheduling::Scheduling;
+
+/// The plugins that have a say.
+pub const INTERFACES: [Interface; 4] =
+    [Interface::Scheduling, Interface::GangScheduling, Interface::QueueSort, Interface::Preemption];
 
 /// No saved pod names this scheduler, so only the input is placed.
 const NAME: &str = "(eval)";
@@ -46,7 +51,7 @@ pub async fn evaluate(
     model.follow_provisioning().and_then(|()| model.follow_budgets())?;
     let priorities = priorities(&model, &input);
     for (at, manifest) in input.iter().enumerate() {
-        let pods = pods_of(manifest, at, &priorities).and_then(|pods| {
+        let pods = pods_of(manifest, at, &priorities, &config.name).and_then(|pods| {
             ensure!(reports.len() + pods.len() <= MAX_PODS, "the input makes over {MAX_PODS} pods");
             if pods.is_empty() { add(&model, manifest).map(|()| pods) } else { Ok(pods) }
         });
@@ -146,10 +151,16 @@ fn add(model: &Model, manifest: &Manifest) -> Result<()> {
 }
 
 /// The pods as their controller and the API server would create them. `at` orders them in the queue.
-fn pods_of(manifest: &Manifest, at: usize, priorities: &[Value]) -> Result<Vec<(Key, Value)>> {
+fn pods_of(
+    manifest: &Manifest,
+    at: usize,
+    priorities: &[Value],
+    scheduler: &str,
+) -> Result<Vec<(Key, Value)>> {
     let Some(pod) = pod_of(manifest.clone())? else { return Ok(Vec::new()) };
     let mut json: Value = serde_json::from_str(pod.pending.as_ref().map_or("{}", |it| &it.json))?;
     ensure!(json["spec"].is_object() && !json["metadata"].is_array(), "the pod has no `spec`");
+    warn_of_mistakes(manifest, &json, scheduler);
     let wanted = json["spec"]["priorityClassName"].as_str().filter(|it| !it.is_empty());
     let class = priorities.iter().find(|it| {
         wanted.map_or(it["globalDefault"] == true, |name| it["metadata"]["name"] == name)
@@ -183,6 +194,20 @@ fn pods_of(manifest: &Manifest, at: usize, priorities: &[Value]) -> Result<Vec<(
     json["metadata"]["ownerReferences"] = json!([owner]);
     let key = |number| Key::new(Some(&pod.key.namespace), &format!("{}-{number}", pod.key.name));
     Ok((0..count).map(|number| (key(number), json.clone())).collect())
+}
+
+/// Each of these would make a cluster do something else than its author expects.
+fn warn_of_mistakes(manifest: &Manifest, pod: &Value, scheduler: &str) {
+    let (source, has_minimum) =
+        (&manifest.source, |it: &Value| !it["metadata"]["annotations"][MIN_MEMBER].is_null());
+    if pod["spec"]["schedulerName"] != scheduler {
+        eprintln!(
+            "warning: {source}: without `schedulerName: {scheduler}`, a cluster gives these pods to another scheduler"
+        );
+    }
+    if has_minimum(&manifest.object) && !has_minimum(pod) {
+        eprintln!("warning: {source}: the annotation {MIN_MEMBER} counts only in the pod template");
+    }
 }
 
 impl fmt::Display for Report {

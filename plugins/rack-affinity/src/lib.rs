@@ -94,6 +94,9 @@ fn confine(members: &Members, nodes: &Nodes, settings: &Settings) -> Result<Scop
         Some(key) if sets.is_empty() && placed > 0 => {
             Scope::Refuse(format!("the {key} of its other pods holds no {} more", members.needed))
         }
+        Some(key) if sets.is_empty() && nodes.label_ids(key).iter().all(|&id| id == 0) => {
+            Scope::Refuse(format!("no node that could take its pods has the label {key}"))
+        }
         Some(key) if sets.is_empty() => {
             Scope::Refuse(format!("no {key} holds {} of its pods", members.needed))
         }

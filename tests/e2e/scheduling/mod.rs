@@ -5,6 +5,7 @@ mod direct;
 mod extender;
 mod gangs;
 mod generator;
+mod kueue;
 mod offline;
 mod plugins;
 mod preemption;

@@ -249,6 +249,24 @@ fn rack_affinity_takes_the_smallest_domain_in_which_the_gang_really_fits() -> Re
         "{}",
         ran.stdout
     );
+    assert_eq!(ran.stderr, "");
+    plugins.configure("rack-affinity", "settings: {levels: [row], required: row}")?;
+    let ran = eval(&plugins, &cluster, "text", &Vec::from_iter(gang("g", 4, 4)))?;
+    assert!(ran.stdout.contains("could take its pods has the label row"), "{}", ran.stdout);
+    Ok(())
+}
+
+#[test]
+fn it_warns_of_a_job_that_a_cluster_would_not_run_as_a_gang() -> Result<()> {
+    let mut job = objects::reference("batch/v1", "Job", "default", "train");
+    job["metadata"]["annotations"] = json!({"quarterdeck.dev/min-member": "2"});
+    job["spec"] = json!({"template": {"spec": objects::pod("")["spec"]}});
+    let plugins = PluginDir::new()?;
+    plugins.install_with("rack-affinity", "")?;
+    let warnings = eval(&plugins, &[gpu_node("a", 1)], "text", &[job])?.stderr;
+    let [first, second] = Vec::from_iter(warnings.lines())[..] else { panic!("{warnings}") };
+    assert!(first.contains("`schedulerName: quarterdeck`"), "{first}");
+    assert!(second.ends_with("counts only in the pod template"), "{second}");
     Ok(())
 }
 

@@ -12,6 +12,8 @@ pub const KUBERNETES_VERSION: &str = "1.34.3";
 const TOFU_VERSION: &str = "1.11.5";
 /// The release of Knative Serving's Go module.
 pub const KNATIVE_VERSION: &str = "0.48.2";
+/// The release of Kueue.
+pub const KUEUE_VERSION: &str = "0.17.0";
 
 /// What a control plane is made of.
 pub const KUBERNETES_PROGRAMS: [&str; 5] =
@@ -107,6 +109,16 @@ pub fn knative() -> Result<PathBuf> {
     let packages =
         ["controller", "autoscaler", "queue"].map(|it| format!("knative.dev/serving/cmd/{it}"));
     from_go_module("knative", KNATIVE_VERSION, &packages)
+}
+
+/// The path of Kueue, and the folder of the manifests that install it.
+pub fn kueue() -> Result<(PathBuf, PathBuf)> {
+    let bin = from_go_module("kueue", KUEUE_VERSION, &["sigs.k8s.io/kueue/cmd/kueue".into()])?;
+    let module = format!("sigs.k8s.io/kueue@v{KUEUE_VERSION}");
+    crate::run(Command::new(go()?).args(["mod", "download", &module]))?;
+    let modules = Command::new(go()?).args(["env", "GOMODCACHE"]).output()?.stdout;
+    let modules = PathBuf::from(String::from_utf8(modules)?.trim_end());
+    Ok((bin.join("kueue"), modules.join(module).join("config/components")))
 }
 
 /// The path of the CNCF's Distribution, an OCI registry. It takes Debian's `apt-get`.

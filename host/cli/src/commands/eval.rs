@@ -86,15 +86,16 @@ pub struct Args {
 }
 
 pub async fn run(command: Command) -> Result<Exit> {
-    let (interface, args) = match &command {
-        Command::Admission { args, .. } => (Interface::Admission, args),
-        Command::Scheduling { args, .. } => (Interface::Scheduling, args),
-        Command::Topology(args) => (Interface::Topology, args),
-        Command::ScaleDown { args, .. } => (Interface::ScaleDown, args),
-        Command::PoolSizing { args, .. } => (Interface::PoolSizing, args),
+    let (interfaces, args): (&[_], _) = match &command {
+        Command::Admission { args, .. } => (&[Interface::Admission], args),
+        Command::Scheduling { args, together: false } => (&[Interface::Scheduling], args),
+        Command::Scheduling { args, together: true } => (&scheduler::together::INTERFACES, args),
+        Command::Topology(args) => (&[Interface::Topology], args),
+        Command::ScaleDown { args, .. } => (&[Interface::ScaleDown], args),
+        Command::PoolSizing { args, .. } => (&[Interface::PoolSizing], args),
     };
     let mut config = Config::read(args.config.as_deref())?;
-    let (invoker, model, definitions) = args.load(&mut config, interface).await?;
+    let (invoker, model, definitions) = args.load(&mut config, interfaces).await?;
     let exit = evaluate(command, &config, &invoker, &model, definitions).await;
     invoker.flush_log().await.and(exit)
 }
@@ -227,12 +228,14 @@ impl Args {
     async fn load(
         &self,
         config: &mut Config,
-        interface: Interface,
+        interfaces: &[Interface],
     ) -> Result<(Arc<Invoker>, Arc<Model>, Definitions)> {
         let (objects, mut definitions) = (read_objects(&self.objects)?, Definitions::default());
         config.gatekeeper.grant_kinds_of(&objects);
         let plugins = load_whole(config, &self.plugins)?;
-        if plugins.deciding(interface).is_empty() {
+        if interfaces.iter().all(|&it| plugins.deciding(it).is_empty()) {
+            let interface =
+                Vec::from_iter(interfaces.iter().map(Interface::to_string)).join(" or ");
             eprintln!("warning: {} has no {interface} plugin", self.plugins.display());
         }
         objects.iter().for_each(|it| definitions.note(it));

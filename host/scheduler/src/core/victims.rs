@@ -2,7 +2,7 @@
 //! adds the plugins' ranking and whole gangs.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use quarterdeck_cluster::{Fit, GangKey, Key, Pod, Snapshot};
@@ -44,6 +44,8 @@ pub(crate) struct Search {
     pub snapshot: Arc<Snapshot>,
     pub pod: Arc<Pod>,
     pub ranking: Ranking,
+    /// The plugins that have spared any pod.
+    pub sparing: BTreeSet<String>,
     now: u64,
     /// Whether a plugin could make a pod of equal priority reclaimable.
     considers_equals: bool,
@@ -57,6 +59,7 @@ impl Search {
             snapshot,
             pod,
             ranking: Ranking::default(),
+            sparing: BTreeSet::new(),
             now,
             considers_equals,
             gangs: HashMap::new(),

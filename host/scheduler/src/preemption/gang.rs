@@ -43,8 +43,11 @@ impl Preemptor {
         }
         let prospect = Prospect::new(gang, &snapshot, search.units(&nodes));
         let choices = prospect.choices(nodes, |units| search.harm(units)).await;
-        let failure =
-            if choices.is_empty() { NoVictims::protected() } else { NoVictims::turned_down() };
+        let failure = if choices.is_empty() {
+            NoVictims::protected(&search)
+        } else {
+            NoVictims::turned_down()
+        };
         for choice in choices {
             let Some(plan) = prospect.plan(choice).await else { continue };
             let plan = prospect.with_gangs_kept(plan).await;

@@ -51,8 +51,10 @@ impl NoVictims {
         Self { reason: Some(format!("Nobody is preempted: {}.", reason.as_ref())), is_particular }
     }
 
-    fn protected() -> Self {
-        Self::because("no pods that may be preempted would free enough", false)
+    fn protected(search: &Search) -> Self {
+        let sparing = search.sparing.iter().map(|it| format!(", and {it} spares some pods"));
+        let sparing = String::from_iter(sparing);
+        Self::because(format!("no pods that may be preempted would free enough{sparing}"), false)
     }
 
     fn turned_down() -> Self {
@@ -114,7 +116,7 @@ impl Preemptor {
         if choices.is_empty() {
             return Err(NoVictims {
                 is_particular,
-                ..has_potential.then(NoVictims::protected).unwrap_or_default()
+                ..has_potential.then(|| NoVictims::protected(&search)).unwrap_or_default()
             });
         }
         choices.sort_by(|a, b| a.0.cmp(&b.0));

@@ -62,6 +62,9 @@ impl Preemptor {
             let invocation = Invocation::new(snapshot.clone(), attempt.deadline);
             match attempt.invoker.invoke(plugin, &invocation, &contest).await {
                 Outcome::Answered(answer) => {
+                    if !answer.spared.is_empty() {
+                        search.sparing.insert(plugin.name().into());
+                    }
                     // The sandbox has checked that every position is in range.
                     let (key, ranking) =
                         (|at: u32| pods[at as usize].key.clone(), &mut search.ranking);
