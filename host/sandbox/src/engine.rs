@@ -39,13 +39,7 @@ impl Sandbox {
             })
             .map_err(anyhow::Error::from)
             .context("starting the WebAssembly engine")?;
-        let lasting =
-            Engine::new(config().compiler_inlining(if std::env::var_os("QD_INLINE").is_some() {
-                wasmtime::Inlining::Yes
-            } else {
-                wasmtime::Inlining::No
-            }))
-            .map_err(anyhow::Error::from)?;
+        let lasting = Engine::new(&config()).map_err(anyhow::Error::from)?;
         start_ticking([&engine, &lasting])?;
         let cache = cache_dir.and_then(|directory| Cache::open(directory, &engine));
         Ok(Arc::new(Self { engine, lasting, cache, workers }))
