@@ -116,7 +116,7 @@ impl Preemptor {
         if choices.is_empty() {
             return Err(NoVictims {
                 is_particular,
-                ..has_potential.then(|| NoVictims::protected(&search)).unwrap_or_default()
+                ..if has_potential { NoVictims::protected(&search) } else { NoVictims::default() }
             });
         }
         choices.sort_by(|a, b| a.0.cmp(&b.0));
