@@ -13,7 +13,7 @@ pub fn flags(benchmark: &str) -> Option<&'static str> {
         "scheduling" => "--nodes 13 --rounds 1 --backlog 10",
         "gangs" => "--gangs 8 --kills 0 --preemptions 2 --rounds 1",
         "capacity" => "--releases 2",
-        "pools" => "--cycles 1",
+        "pools" => "--cycles 1 --minutes 5",
         "topology" => "--cases 10",
         "victims" => "--rounds 2 --large 20",
         "languages" => "--decisions 1",

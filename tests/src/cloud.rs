@@ -14,9 +14,11 @@ use crate::objects::{merged, name, node_with};
 use crate::{Scratch, User};
 
 const POLL: Duration = Duration::from_millis(20);
+const SLOW_JOIN: Duration = Duration::from_secs(2);
 
 /// Flags change what it does. `fail-before-create` and `hang-after-delete`, and the like for either
-/// side of any verb, act on the driver's commands. With `no-join`, machines do not join.
+/// side of any verb, act on the driver's commands. With `no-join`, machines do not join, and with
+/// `slow-join` they take two seconds.
 pub struct Cloud {
     files: Scratch,
     mishaps: Arc<Mutex<Vec<String>>>,
@@ -120,7 +122,11 @@ async fn run(admin: User, folder: PathBuf, resources: Value, mishaps: Arc<Mutex<
                 (times > 1 && doubled.insert(machine.clone()))
                     .then(|| format!("{machine} was made twice")),
             );
+            let made =
+                fs::metadata(folder.join("machines").join(machine)).and_then(|it| it.modified());
+            let has_booted = made.is_ok_and(|it| it.elapsed().is_ok_and(|age| age >= SLOW_JOIN));
             if !joined.contains(machine)
+                && (has_booted || !folder.join("slow-join").exists())
                 && !folder.join("no-join").exists()
                 && admin.create(&node_with(machine, &resources)).await.is_ok()
             {

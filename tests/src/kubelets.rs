@@ -48,8 +48,8 @@ enum Task {
     Finish(BoundPod),
 }
 
-/// Serves the nodes whose names pass the filter, until the future is dropped.
-pub(crate) async fn run(user: User, serves: impl Fn(&str) -> bool) {
+/// Serves the nodes whose names pass the filter, until the future is dropped. Pods get addresses from `first` upward.
+pub(crate) async fn run(user: User, first: Ipv4Addr, serves: impl Fn(&str) -> bool) {
     let pods = Api::<BoundPod>::all_with(user.client(), &ApiResource::erase::<Pod>(&()));
     let mut started = HashSet::new();
     watcher::watcher(pods, watcher::Config::default().fields("spec.nodeName!="))
@@ -60,7 +60,7 @@ pub(crate) async fn run(user: User, serves: impl Fn(&str) -> bool) {
             event.ok()
         })
         .filter_map(|event| ready(task_for(event, &serves, &mut started)))
-        .for_each_concurrent(CONCURRENT_WRITES, |task| perform(&user, task))
+        .for_each_concurrent(CONCURRENT_WRITES, |task| perform(&user, first, task))
         .await;
 }
 
@@ -88,13 +88,13 @@ fn task_for(
 }
 
 /// Each write names the pod's uid, because a StatefulSet reuses names.
-async fn perform(user: &User, task: Task) {
+async fn perform(user: &User, first: Ipv4Addr, task: Task) {
     let (method, path, content_type, body) = match &task {
         Task::Start(pod) => (
             Method::PATCH,
             path(pod) + "/status",
             "application/strategic-merge-patch+json",
-            json!({"metadata": {"uid": pod.metadata.uid}, "status": running(pod)}),
+            json!({"metadata": {"uid": pod.metadata.uid}, "status": running(pod, next_address(first))}),
         ),
         Task::Finish(pod) => (
             Method::DELETE,
@@ -118,9 +118,8 @@ fn path(pod: &BoundPod) -> String {
     format!("/api/v1/namespaces/{namespace}/pods/{name}")
 }
 
-fn running(pod: &BoundPod) -> Value {
+fn running(pod: &BoundPod, address: Ipv4Addr) -> Value {
     let now = Time(Timestamp::now());
-    let address = next_address();
     let conditions = ["Initialized", "ContainersReady", "Ready"]
         .map(|kind| json!({"type": kind, "status": "True", "lastTransitionTime": now}));
     let containers = pod.spec.containers.iter().map(|container| {
@@ -143,7 +142,7 @@ fn running(pod: &BoundPod) -> Value {
 }
 
 /// Never the same twice in a process, so that tests can serve on their pods' addresses.
-fn next_address() -> Ipv4Addr {
-    static NEXT: AtomicU32 = AtomicU32::new(Ipv4Addr::new(127, 1, 0, 1).to_bits());
-    NEXT.fetch_add(1, Ordering::Relaxed).into()
+fn next_address(first: Ipv4Addr) -> Ipv4Addr {
+    static GIVEN: AtomicU32 = AtomicU32::new(0);
+    (first.to_bits() + GIVEN.fetch_add(1, Ordering::Relaxed)).into()
 }

@@ -1,6 +1,7 @@
 //! A network namespace for one test, which has no way out. It needs root.
 
 use std::fs::File;
+use std::net::Ipv4Addr;
 use std::os::fd::AsFd;
 use std::process::Command;
 
@@ -12,6 +13,9 @@ use crate::Process;
 
 /// The namespace's own address, for what may not be on loopback.
 pub const ADDRESS: &str = "10.200.0.1";
+
+/// The first of the addresses on its loopback device that an EndpointSlice, which refuses 127.0.0.0/8, may list.
+pub const POD_ADDRESSES: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);
 
 /// Until it is dropped, this thread and all that it starts are in the namespace.
 pub struct Network {
@@ -31,6 +35,7 @@ impl Network {
         // A Service's address needs a route before kube-proxy can translate it. This one leads nowhere.
         for step in [
             "link set lo up",
+            &format!("address add {POD_ADDRESSES}/16 dev lo"),
             "link add eth0 type bridge",
             &format!("address add {ADDRESS}/24 dev eth0"),
             "link set eth0 up",

@@ -104,6 +104,18 @@ pub fn deployment(name: &str, replicas: usize) -> Value {
     merged(reference("apps/v1", "Deployment", "default", name), &json!({"spec": spec}))
 }
 
+/// A PodDisruptionBudget for the pods labelled `app=NAME`.
+pub fn budget(name: &str, min_available: u32) -> Value {
+    let spec = json!({"minAvailable": min_available, "selector": {"matchLabels": {"app": name}}});
+    merged(reference("policy/v1", "PodDisruptionBudget", "default", name), &json!({"spec": spec}))
+}
+
+/// The part of a pod's spec that keeps it off the nodes of pods labelled `app=NAME`.
+pub fn apart_from(name: &str) -> Value {
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": name}}});
+    json!({"affinity": {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}})
+}
+
 /// One of Quarterdeck's `Plugin` objects.
 pub fn plugin(name: &str, spec: &Value) -> Value {
     json!({"apiVersion": "quarterdeck.dev/v1", "kind": "Plugin", "metadata": {"name": name}, "spec": spec})

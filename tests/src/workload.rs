@@ -63,11 +63,14 @@ impl Workload {
     pub async fn settle(&mut self, replicas: usize) -> Result<BTreeSet<String>> {
         let pods = try_eventually(&format!("there are {replicas} ready pods"), async || {
             // Cheaper to ask for than a thousand pods.
-            let status = self.admin.get(&self.deployment).await?["status"].take();
-            ensure!(
-                status["readyReplicas"].as_u64().unwrap_or_default() == replicas as u64,
-                "{status}"
-            );
+            // A hold keeps the Deployment's own status from being written.
+            let ready: u64 = self
+                .sets()
+                .await?
+                .iter()
+                .filter_map(|it| it["status"]["readyReplicas"].as_u64())
+                .sum();
+            ensure!(ready == replicas as u64, "{ready} are");
             let pods = self.list().await?;
             let is_up = |pod: &Value| {
                 objects::is_ready(pod) && pod["metadata"]["deletionTimestamp"].is_null()

@@ -26,7 +26,7 @@ const TOO_NEW: [&str; 6] = [
     "--skip=demo::without_a_control_plane",
 ];
 
-const CASES: [Case; 6] = [
+const CASES: [Case; 7] = [
     Case { name: "upgrade", versions: &[], runs: &[("cluster", &["--ignored", "upgrade::"])] },
     Case {
         name: "oldest",
@@ -45,6 +45,7 @@ const CASES: [Case; 6] = [
     },
     Case { name: "knative", versions: &[], runs: &[("cluster", &["--ignored", "knative::"])] },
     Case { name: "kueue", versions: &[], runs: &[("e2e", &["--ignored", "kueue::"])] },
+    Case { name: "cluster-api", versions: &[], runs: &[("e2e", &["--ignored", "cluster_api::"])] },
 ];
 
 /// Runs the cases of these names, or all of them, and prints a table.
@@ -89,6 +90,7 @@ impl Case {
         match self.name {
             "upgrade" => format!("from {}", released::FIRST),
             "knative" => format!("knative {}", programs::KNATIVE_VERSION),
+            "cluster-api" => format!("cluster-api {}", programs::CLUSTER_API_VERSION),
             "kueue" => format!("kueue {}", programs::KUEUE_VERSION),
             _ => versions.join(", "),
         }

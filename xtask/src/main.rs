@@ -18,7 +18,7 @@ Usage: cargo xtask TASK
   test --quick       Run the tests that need no control plane and no other language's compiler
   test ARGS          Run `cargo test` with these arguments, such as a test's name
   compat [CASE...]   Run the tests with other releases and neighbours; the cases are
-                     upgrade, oldest, newest, terraform, knative and kueue
+                     upgrade, oldest, newest, terraform, knative, kueue and cluster-api
   lint               Check formatting, the chart and the workflow, and run Clippy on all code
   dist               Build the daemon, the stock plugins and an archive in target/dist
   image              Do the same, and write the container images there as OCI archives

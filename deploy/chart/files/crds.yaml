@@ -674,3 +674,201 @@ spec:
     storage: true
     subresources:
       status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Prune=false,Delete=false
+    helm.sh/resource-policy: keep
+    kustomize.toolkit.fluxcd.io/prune: disabled
+  name: nodepools.quarterdeck.dev
+spec:
+  group: quarterdeck.dev
+  names:
+    kind: NodePool
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.size
+      name: Size
+      type: integer
+    - jsonPath: .spec.maximum
+      name: Maximum
+      type: integer
+    - jsonPath: .status.waiting
+      name: Waiting
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Message
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          Machines that are made when pods wait. Whoever writes a NodePool spends what
+          its driver can.
+        properties:
+          metadata:
+            properties:
+              name:
+                maxLength: 40
+                type: string
+            type: object
+          spec:
+            description: A set of machines that are all alike.
+            properties:
+              backoff:
+                description: The pause after a failure. It doubles with each consecutive failure.
+                type: string
+              consolidate:
+                description: >-
+                  Whether pods are evicted from a node that is little used, so that the node can
+                  be given back.
+                type: boolean
+              drainWait:
+                description: The time between tainting a node and checking that no pod has arrived.
+                type: string
+              driver:
+                description: The name of a driver under `poolDrivers` in the daemon's file.
+                type: string
+                x-kubernetes-validations:
+                - message: another driver could not destroy the pool's machines, so make a new NodePool
+                  rule: self == oldSelf
+              joinTimeout:
+                description: How long a machine has to become a ready Node.
+                type: string
+              maximum:
+                description: The largest number of machines, at most 1000.
+                minimum: 0
+                type: integer
+              minimum:
+                description: The smallest number of machines.
+                minimum: 0
+                type: integer
+              nodeName:
+                description: >-
+                  The name of the Node that a machine registers. `{name}` stands for the
+                  machine's name.
+                type: string
+              plugin:
+                description: The `pool-sizing` plugin that decides the size of the pool.
+                type: string
+              price:
+                description: What one machine costs, in a unit that all pools share.
+                type: number
+              template:
+                description: What a new node will have.
+                properties:
+                  labels:
+                    additionalProperties:
+                      type: string
+                    type: object
+                  resources:
+                    additionalProperties:
+                      x-kubernetes-int-or-string: true
+                    description: The node's allocatable resources.
+                    type: object
+                  taints:
+                    items:
+                      additionalProperties:
+                        type: string
+                      type: object
+                    type: array
+                required:
+                - resources
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+            required:
+            - maximum
+            - template
+            - driver
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
+          status:
+            default:
+              observedGeneration: -1
+            description: What the pool has, and what it lacks.
+            properties:
+              conditions:
+                description: "`Ready` is true while the daemon sizes the pool as its spec says, and its driver works."
+                items:
+                  properties:
+                    lastTransitionTime:
+                      type: string
+                    message:
+                      type: string
+                    observedGeneration:
+                      type: integer
+                    reason:
+                      type: string
+                    status:
+                      type: string
+                    type:
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - observedGeneration
+                  - lastTransitionTime
+                  - reason
+                  - message
+                  type: object
+                type: array
+              lastError:
+                description: Why the driver's last run failed, if it did.
+                type: string
+              machines:
+                items:
+                  properties:
+                    name:
+                      description: The name by which the driver knows the machine.
+                      type: string
+                    node:
+                      description: The name of its Node.
+                      type: string
+                    phase:
+                      description: "`booting`, `ready`, `leaving` or `deleting`."
+                      type: string
+                  required:
+                  - name
+                  - node
+                  - phase
+                  type: object
+                type: array
+              observedGeneration:
+                description: The generation of the spec that the conditions are about.
+                type: integer
+              size:
+                description: How many machines the pool has, in any phase.
+                minimum: 0
+                type: integer
+              waiting:
+                description: How many pods wait for a machine of the pool.
+                minimum: 0
+                type: integer
+              waitingPods:
+                description: The 20 oldest of those pods, as `namespace/name`.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

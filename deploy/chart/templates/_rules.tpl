@@ -17,6 +17,10 @@
 {{- $capacity := $config.capacity | default dict -}}
 {{- $schedules := dig "scheduler" "enabled" true $config -}}
 {{- $extends := or .Values.extender.enabled .Values.kubeScheduler.enabled -}}
+{{- $pools := or $config.pools $config.poolDrivers -}}
+{{- $consolidates := $config.poolDrivers -}}
+{{- $drivers := values ($config.poolDrivers | default dict) -}}
+{{- range $config.pools }}{{ $consolidates = or $consolidates .consolidate }}{{ $drivers = append $drivers (.driver | default dict) }}{{ end -}}
 {{- $audits := dig "audit" "enabled" false $config -}}
 {{- $gatekeeper := dig "gatekeeper" "objects" false $config -}}
 {{- $exceptions := or (dig "policyExceptions" "namespaces" list $config) (dig "policyExceptions" "clusterWideNamespaces" list $config) -}}
@@ -69,20 +73,33 @@
     {{- if $extends }}
     - {apiGroups: [""], resources: [nodes], verbs: [patch]}
     {{- end }}
-    {{- if or $schedules $extends $config.pools }}
+    {{- if or $schedules $extends $pools }}
     - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
     - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
     {{- end }}
     {{- if .Values.scaleDown.enabled }}
     - {apiGroups: [""], resources: [pods], verbs: [get, patch]}
     - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, patch]}
-    - {apiGroups: [apps], resources: [deployments], verbs: [get]}
+    - {apiGroups: [apps], resources: [deployments, statefulsets], verbs: [get]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
     {{- end }}
-    {{- if $config.pools }}
+    {{- if $pools }}
     - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
     - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+    - {apiGroups: [storage.k8s.io], resources: [storageclasses, csidrivers, csistoragecapacities], verbs: [list, watch]}
+    - {apiGroups: [scheduling.k8s.io], resources: [podgroups, workloads], verbs: [list, watch]}
+    - {apiGroups: [scheduling.x-k8s.io, scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
     {{- end }}
-    {{- if or (and $schedules (dig "scheduler" "events" true $config)) $extends $exceptions .Values.scaleDown.enabled $config.pools $capacity.remotes $capacity.publish }}
+    {{- if $consolidates }}
+    - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+    - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+    - {apiGroups: [apps], resources: [replicasets, deployments, statefulsets], verbs: [get]}
+    {{- end }}
+    {{- if $config.poolDrivers }}
+    - {apiGroups: [quarterdeck.dev], resources: [nodepools], verbs: [list, watch, patch]}
+    - {apiGroups: [quarterdeck.dev], resources: [nodepools/status], verbs: [patch]}
+    {{- end }}
+    {{- if or (and $schedules (dig "scheduler" "events" true $config)) $extends $exceptions .Values.scaleDown.enabled $pools $capacity.remotes $capacity.publish }}
     - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
     {{- end }}
     {{- if $audits }}
@@ -108,9 +125,21 @@
     - {apiGroups: [""], resources: [secrets], verbs: [create]}
     - {apiGroups: [""], resources: [secrets], resourceNames: ["{{ $name }}-ca"], verbs: [get, update]}
     {{- end }}
-    {{- if $config.pools }}
-    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, patch]}
+    {{- if $pools }}
+    - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, update, patch, delete]}
+    {{- else }}
+    {{- /* To report the machines of a pool that was taken out of the values. */}}
+    - {apiGroups: [""], resources: [configmaps], verbs: [list]}
+    - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
     {{- end }}
+{{- range $drivers }}
+{{- if and .clusterApi (not .clusterApi.kubeconfig) }}
+- namespace: {{ quote .clusterApi.namespace }}
+  rules:
+    - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], resourceNames: [{{ quote .clusterApi.machineDeployment }}], verbs: [get, patch]}
+    - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
+{{- end }}
+{{- end }}
 {{- /* Events about what has no namespace are kept there. */}}
 - namespace: default
   rules:

@@ -87,7 +87,7 @@ spec:
       {{- end }}
       containers:
         - name: quarterdeck
-          {{- include "quarterdeck.image" (list . (not (empty .Values.config.pools))) | nindent 10 }}
+          {{- include "quarterdeck.image" (list . (not (empty (or .Values.config.pools .Values.config.poolDrivers)))) | nindent 10 }}
           args:
             - run
             - --plugins=/etc/quarterdeck/plugins

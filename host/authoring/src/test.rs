@@ -18,7 +18,7 @@ use crate::{diff, gator, junit, project};
 const POLL: Duration = Duration::from_millis(200);
 /// Of the answers of every interface.
 const KEYS: &str = "outcome reason cause warnings keys patch rejected best rejections scores retryAfter \
-    nodes preferred provenBest victims positions until add remove askAgain within position costs spared reclaimable";
+    nodes preferred provenBest victims positions until add remove askAgain within position costs spared reclaimable steps";
 
 /// The arguments of `quarterdeck test`.
 #[derive(clap::Args)]

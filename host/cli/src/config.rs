@@ -57,6 +57,8 @@ pub struct Config {
     #[serde(deserialize_with = "or_default")]
     pub pools: Vec<pools::Pool>,
     #[serde(deserialize_with = "or_default")]
+    pub pool_drivers: std::collections::BTreeMap<String, pools::Drivers>,
+    #[serde(deserialize_with = "or_default")]
     pub audit: audit::Config,
     pub decision_log: Option<log::Config>,
 }
@@ -99,7 +101,7 @@ impl Config {
             );
         }
         config.capacity.validate().context("capacity")?;
-        pools::validate(&config.pools)?;
+        pools::validate(&config.pools, &config.pool_drivers)?;
         config.audit.validate().context("audit")?;
         config.decision_log.iter().try_for_each(log::Config::validate).context("decisionLog")?;
         Ok(config)

@@ -118,7 +118,7 @@ impl Leader {
         ));
         admission.keys.iter().for_each(|keys| leadership.spawn(keys.clone().sweep()));
         leadership.spawn(unreadable::report(self.model.clone(), events.clone()));
-        pools.start(leadership, events);
+        pools.start(leadership, events, self.loads.clone());
         capacity.publish(leadership);
         let started =
             Extender::start(scheduling.clone(), leadership, events.clone(), self.loads.clone());

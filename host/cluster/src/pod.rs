@@ -1,5 +1,7 @@
 //! What the model keeps of a pod.
 
+use std::hash::{Hash, Hasher};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use quarterdeck_formats::Labels;
@@ -34,6 +36,8 @@ pub struct Pod {
     pub priority: i32,
     /// The node that it is bound to.
     pub node: Option<Arc<str>>,
+    /// Its own address.
+    pub address: Option<IpAddr>,
     /// What it needs from that node.
     pub requests: Resources,
     /// Whether it is being deleted. Until it is gone it still holds its resources.
@@ -166,6 +170,7 @@ impl Pod {
             created,
             started: status.start_time.as_ref().map(milliseconds),
             scheduled,
+            address: status.pod_ip.parse().ok(),
             comes_with_node,
             uid: metadata.uid,
             labels: metadata.labels,
@@ -218,6 +223,12 @@ impl Pod {
     pub fn demand(&self) -> Demand {
         let rules = self.pending.as_ref().map(|pending| pending.node_rules.clone());
         Demand(rules, self.requests.clone(), self.host_ports.clone(), self.priority)
+    }
+
+    /// Feeds a hasher with what [`asks_the_same_as`](Self::asks_the_same_as) compares.
+    pub fn hash_what_it_asks(&self, hasher: &mut impl Hasher) {
+        let annotations = self.pending.as_ref().map(|pending| pending.annotations);
+        (&self.uid, &self.labels, annotations, self.demand()).hash(hasher);
     }
 
     /// Whether two versions of a pod differ in nothing but their status.

@@ -1,7 +1,5 @@
 //! What it takes to tell which pods a ReplicaSet deletes first.
 
-use std::net::IpAddr;
-
 use crate::meta::{Metadata, milliseconds};
 use crate::pod_json::Status;
 
@@ -14,8 +12,6 @@ pub struct Replica {
     pub owner_uid: Box<str>,
     /// The pod's version in the API server.
     pub resource_version: Box<str>,
-    /// The pod's own address.
-    pub address: Option<IpAddr>,
     /// Its [`DELETION_COST`].
     pub cost: Option<i32>,
     /// Its [`MARK`].
@@ -53,7 +49,6 @@ impl Replica {
             owner: owner.name.clone(),
             owner_uid: owner.uid.clone(),
             resource_version: metadata.resource_version.clone(),
-            address: status.pod_ip.parse().ok(),
             cost: metadata.annotations.cost,
             mark: metadata.annotations.mark.clone(),
             standing: Standing { scheduled, phase, ready: status.is_ready() },

@@ -61,6 +61,13 @@ impl Snapshot {
         snapshot
     }
 
+    /// The cluster as it would be with some pods in place of those that have their names.
+    pub fn with_pods(&self, pods: impl IntoIterator<Item = Pod>) -> Self {
+        let mut snapshot = self.clone();
+        pods.into_iter().for_each(|pod| snapshot.set_pod(pod.key.clone(), Some(pod)));
+        snapshot
+    }
+
     /// The cluster as it would be if a pod had no reservation.
     pub fn without_reservation(&self, pod: &Pod) -> Self {
         let mut snapshot = self.clone();

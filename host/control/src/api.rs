@@ -112,6 +112,17 @@ pub fn status_code(error: &kube::Error) -> Option<u16> {
     }
 }
 
+/// Takes some HTTP statuses for success.
+pub async fn ignoring(
+    codes: &[u16],
+    request: impl Future<Output = kube::Result<()>>,
+) -> kube::Result<()> {
+    match request.await {
+        Err(error) if status_code(&error).is_some_and(|it| codes.contains(&it)) => Ok(()),
+        other => other,
+    }
+}
+
 /// Whether the API server turned a request down, so that it had no effect and would not on a
 /// second try.
 pub fn is_refusal(error: &kube::Error) -> bool {

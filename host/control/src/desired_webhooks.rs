@@ -12,6 +12,8 @@ pub struct DesiredWebhooks {
     pub mutating: Vec<DesiredWebhook>,
     pub validating: Vec<DesiredWebhook>,
     pub picks_victims: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub drains: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -54,7 +56,9 @@ impl DesiredWebhooks {
                 }
             }))
         });
-        Self { mutating, validating, picks_victims: !set.deciding(Interface::ScaleDown).is_empty() }
+        let [picks_victims, drains] =
+            [Interface::ScaleDown, Interface::Drain].map(|it| !set.deciding(it).is_empty());
+        Self { mutating, validating, picks_victims: picks_victims || drains, drains }
     }
 
     /// What any of these replicas wants, in an order that does not depend on which of them asks.
@@ -64,6 +68,7 @@ impl DesiredWebhooks {
             union.mutating.extend(desired.mutating);
             union.validating.extend(desired.validating);
             union.picks_victims |= desired.picks_victims;
+            union.drains |= desired.drains;
         }
         for desired in [&mut union.mutating, &mut union.validating] {
             desired.sort_by_cached_key(|webhook| {

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 pub type Readiness = Result<NotReady, NotReady>;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[expect(missing_docs, reason = "a comment would be repeated in every definition")]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
     r#type: String,

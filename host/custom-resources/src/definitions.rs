@@ -10,7 +10,7 @@ use crate::{exceptions, plugins, reviews};
 
 pub const KEEP_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 
-/// Every definition.
+/// The definitions of the kinds whose controllers are in this crate.
 pub fn definitions() -> [Value; 3] {
     let (mut spec, mut status) = (schema::<PluginConfig>(), schema::<plugins::Status>());
     spec["required"] = json!(["source"]);
@@ -28,21 +28,18 @@ pub fn definitions() -> [Value; 3] {
         {"name": "Message", "type": "string", "jsonPath": ready("message"), "priority": 1},
         {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
     ]);
-    let mut plugin = definition(
-        PLUGIN,
+    let mut plugin = PLUGIN.definition(
         "Cluster",
         "A policy in a WebAssembly module. Writing a Plugin is as powerful as being cluster-admin.",
         json!({"metadata": metadata, "spec": spec, "status": status}),
     );
     plugin["spec"]["versions"][0]["additionalPrinterColumns"] = columns;
-    let review = definition(
-        DECISION_REVIEW,
+    let review = DECISION_REVIEW.definition(
         "Namespaced",
         "Asks for the plugins' recent decisions about one object in the same namespace.",
         json!({"spec": schema::<reviews::Spec>(), "status": schema::<reviews::Status>()}),
     );
-    let mut exception = definition(
-        POLICY_EXCEPTION,
+    let mut exception = POLICY_EXCEPTION.definition(
         "Namespaced",
         "Keeps some objects from one admission plugin for a while.",
         json!({"spec": schema::<exception::Spec>(), "status": schema::<exceptions::Status>()}),
@@ -56,42 +53,46 @@ pub fn definitions() -> [Value; 3] {
     [plugin, review, exception]
 }
 
-fn definition(kind: Kind, scope: &str, description: &str, properties: Value) -> Value {
-    let plural = kind.resource().plural;
-    let schema = json!({
-        "type": "object",
-        "description": description,
-        "required": ["spec"],
-        "properties": properties,
-    });
-    json!({
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {
-            "name": format!("{plural}.{GROUP}"),
-            // Deleting a definition deletes its objects.
-            "annotations": {
-                "helm.sh/resource-policy": "keep",
-                "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
-                "kustomize.toolkit.fluxcd.io/prune": "disabled",
+impl Kind {
+    /// Its CustomResourceDefinition.
+    pub fn definition(self, scope: &str, description: &str, properties: Value) -> Value {
+        let plural = self.resource().plural;
+        let schema = json!({
+            "type": "object",
+            "description": description,
+            "required": ["spec"],
+            "properties": properties,
+        });
+        json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {
+                "name": format!("{plural}.{GROUP}"),
+                // Deleting a definition deletes its objects.
+                "annotations": {
+                    "helm.sh/resource-policy": "keep",
+                    "argocd.argoproj.io/sync-options": "Prune=false,Delete=false",
+                    "kustomize.toolkit.fluxcd.io/prune": "disabled",
+                },
             },
-        },
-        "spec": {
-            "group": GROUP,
-            "scope": scope,
-            "names": {"kind": kind.0, "plural": plural, "singular": kind.0.to_lowercase()},
-            "versions": [{
-                "name": VERSION,
-                "served": true,
-                "storage": true,
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": schema},
-            }],
-        },
-    })
+            "spec": {
+                "group": GROUP,
+                "scope": scope,
+                "names": {"kind": self.0, "plural": plural, "singular": self.0.to_lowercase()},
+                "versions": [{
+                    "name": VERSION,
+                    "served": true,
+                    "storage": true,
+                    "subresources": {"status": {}},
+                    "schema": {"openAPIV3Schema": schema},
+                }],
+            },
+        })
+    }
 }
 
-fn schema<T: JsonSchema>() -> Value {
+/// The schema of a type, as a definition may have it.
+pub fn schema<T: JsonSchema>() -> Value {
     let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
     structural(settings.into_generator().into_root_schema_for::<T>().as_value())
 }
@@ -131,21 +132,4 @@ fn structural(schema: &Value) -> Value {
         }
     }
     result
-}
-
-#[cfg(test)]
-mod tests {
-    use quarterdeck_formats::manifest;
-
-    use super::*;
-
-    #[test]
-    fn the_chart_has_these_definitions() {
-        let chart = include_bytes!("../../../deploy/chart/files/crds.yaml");
-        let chart = manifest::parse("crds.yaml", chart).unwrap().into_iter().map(|it| it.object);
-        assert!(
-            chart.eq(definitions()),
-            "run `target/debug/quarterdeck crds > deploy/chart/files/crds.yaml`"
-        );
-    }
 }

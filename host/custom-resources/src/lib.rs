@@ -12,6 +12,9 @@ mod plugins;
 pub mod reviews;
 mod statuses;
 
-pub use definitions::definitions;
+pub use conditions::{Condition, Readiness};
+pub use definitions::{definitions, schema};
 pub use gatekeeper::GatekeeperObjects;
+pub use kind::{API_VERSION, Kind};
 pub use plugins::PluginObjects;
+pub use statuses::Statuses;

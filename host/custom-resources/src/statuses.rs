@@ -14,7 +14,9 @@ use serde_json::{Value, json};
 
 use crate::conditions::{self, Condition, Readiness};
 
+/// Writes each status once, and an Event when an object stops being ready.
 pub struct Statuses {
+    action: &'static str,
     client: Client,
     events: Events,
     /// By uid. A definition that Gatekeeper left behind drops some keys, so the object cannot tell.
@@ -22,10 +24,17 @@ pub struct Statuses {
 }
 
 impl Statuses {
+    /// For objects that have to do with plugins.
     pub fn new(client: Client, events: Events) -> Self {
-        Self { client, events, written: HashMap::new() }
+        Self { action: "LoadPlugins", client, events, written: HashMap::new() }
     }
 
+    /// With another `action` in the Events.
+    pub fn for_action(self, action: &'static str) -> Self {
+        Self { action, ..self }
+    }
+
+    /// Forgets all other objects.
     pub fn retain<'a>(&mut self, objects: impl Iterator<Item = &'a Value>) {
         let uids = objects.filter_map(|it| it["metadata"]["uid"].as_str());
         self.written = uids.filter_map(|uid| self.written.remove_entry(uid)).collect();
@@ -73,7 +82,7 @@ impl Statuses {
             self.events.record(Event {
                 about: Subject { api_version, kind, key, uid: uid.into() },
                 is_warning: true,
-                action: "LoadPlugins",
+                action: self.action,
                 reason: "NotInForce",
                 text: format!("{reason}: {message}"),
             });

@@ -232,7 +232,10 @@ impl PluginConfig {
             Interface::Topology
             | Interface::ScaleDown
             | Interface::PoolSizing
-            | Interface::QueueSort => OnFailure::Ignore,
+            | Interface::QueueSort
+            | Interface::Drain
+            | Interface::PoolChoice
+            | Interface::Consolidation => OnFailure::Ignore,
         };
         self.mode == Mode::Enforce
             && self.overrides(interface).on_failure.unwrap_or(default) == OnFailure::Deny
@@ -261,8 +264,10 @@ impl PluginConfig {
             | Interface::QueueSort
             | Interface::Preemption => self.scheduling,
             Interface::Topology => self.topology,
-            Interface::ScaleDown => self.scale_down,
-            Interface::PoolSizing => self.pool_sizing,
+            Interface::ScaleDown | Interface::Drain => self.scale_down,
+            Interface::PoolSizing | Interface::PoolChoice | Interface::Consolidation => {
+                self.pool_sizing
+            }
         }
     }
 

@@ -27,13 +27,22 @@ pub struct Invocation {
     pub deadline: Instant,
     /// Whether the caller wants the answers of plugins in monitor mode, even in a daemon.
     pub waits_for_monitored: bool,
+    /// Whether the call is about a cluster as it could be. It is then neither counted nor recorded.
+    pub is_simulated: bool,
 }
 
 impl Invocation {
     /// A decision that begins now.
     pub fn new(snapshot: Arc<Snapshot>, deadline: Instant) -> Self {
         let now = quarterdeck_formats::now();
-        Self { snapshot, facts: None, now, deadline, waits_for_monitored: false }
+        Self {
+            snapshot,
+            facts: None,
+            now,
+            deadline,
+            waits_for_monitored: false,
+            is_simulated: false,
+        }
     }
 
     /// The same, with facts of the decision's own.
@@ -84,10 +93,12 @@ impl Invoker {
         if plugin.config().mode == Mode::Warn && Q::INTERFACE == Interface::Admission {
             let warned = Box::pin(self.call_and_log(plugin, invocation, question));
             return Outcome::Monitored(Some(warned.await));
+        } else if !plugin.is_enforcing() && invocation.is_simulated {
+            return Outcome::Monitored(None);
         } else if !plugin.is_enforcing() {
             return Outcome::Monitored(self.monitor(plugin, invocation, question).await);
         }
-        match self.call(plugin, &invocation.snapshot, &invocation.context(), question).await {
+        match self.call(plugin, invocation, &invocation.context(), question).await {
             Ok(answer) => Outcome::Answered(answer),
             Err(failure) if plugin.config().fails_closed(Q::INTERFACE) => {
                 Outcome::FailedClosed(failure)
@@ -163,7 +174,7 @@ impl Invoker {
         question: &Q,
     ) -> Result<Q::Answer, Failure> {
         let context = invocation.context();
-        let answer = self.call(plugin, &invocation.snapshot, &context, question).await?;
+        let answer = self.call(plugin, invocation, &context, question).await?;
         if !answer.is_routine() && plugin.may_log() {
             question.log_monitored(plugin.name(), &answer, &*context.facts);
         }
@@ -173,12 +184,12 @@ impl Invoker {
     async fn call<Q: Question>(
         &self,
         plugin: &Arc<Plugin>,
-        snapshot: &Snapshot,
+        Invocation { snapshot, is_simulated, .. }: &Invocation,
         context: &Context,
         question: &Q,
     ) -> Result<Q::Answer, Failure> {
         let (start, interface) = (Instant::now(), Q::INTERFACE);
-        let log = self.log.as_ref().filter(|log| log.samples());
+        let log = self.log.as_ref().filter(|log| !is_simulated && log.samples());
         let recorded = log.map(|_| RecordedFacts::recording(context.facts.clone()));
         let mut seen = context.clone();
         if let Some(recorded) = &recorded {
@@ -190,8 +201,10 @@ impl Invoker {
             None => plugin.call(seen, question.clone(), heeds_breaker).await,
         };
         let took = start.elapsed();
-        self.metrics.decided(plugin, interface, result.as_ref().map(Answer::outcome), took);
-        self.recent.note(plugin, context, question, &result, took);
+        if !is_simulated {
+            self.metrics.decided(plugin, interface, result.as_ref().map(Answer::outcome), took);
+            self.recent.note(plugin, context, question, &result, took);
+        }
         if let Some((log, recorded)) = log.zip(recorded) {
             log.record(plugin, context, question.clone(), &recorded, result.clone()).await;
         }

@@ -1,17 +1,16 @@
 //! How a pool's machines move from phase to phase. Nothing here does any I/O.
 
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
+use std::collections::{BTreeMap, BTreeSet};
 
-use quarterdeck_cluster::{Node, Snapshot};
+use quarterdeck_cluster::{Node, Row, Snapshot};
 
 use crate::claims::Claim;
-use crate::config::Pool;
+use crate::config::{Driver, Pool};
+use crate::driver::MACHINE;
 use crate::nodes;
 use crate::state::{Machine, Observed, Phase, Setbacks, State};
 
 const OBSERVED_FOR_MS: u64 = 12 * 3_600_000;
-
 /// Something that people should hear of, once the state that has it is saved.
 pub(super) struct News {
     pub reason: &'static str,
@@ -80,6 +79,7 @@ impl State {
                         format!("{name} is no longer ready, and has until joinTimeout"),
                     ));
                 }
+                Phase::Leaving if machine.draining => machine.draining = has_jobs,
                 Phase::Leaving if has_jobs => news.push(machine.back_out(now)),
                 _ => {}
             }
@@ -112,7 +112,14 @@ impl State {
             Some((name.clone(), rows.iter().map(|row| row.free_when_empty(name)).max()?))
         };
         self.observed.take_if(|it| it.template != template || it.until <= now);
-        if let Some(room) = template.keys().map(largest).collect::<Option<BTreeMap<_, _>>>()
+        let offered =
+            rows.iter().take(1).flat_map(|row| &row.node).flat_map(|it| it.allocatable.iter());
+        let on_all =
+            offered.filter(|(name, _)| rows.iter().all(|row| row.free_when_empty(name) > 0));
+        let names = BTreeSet::from_iter(
+            on_all.map(|(name, _)| name.into()).chain(template.keys().cloned()),
+        );
+        if let Some(room) = names.iter().map(largest).collect::<Option<BTreeMap<_, _>>>()
             && self
                 .observed
                 .as_ref()
@@ -126,14 +133,58 @@ impl State {
     pub fn add(&mut self, pool: &Pool, count: u32, now: u64) -> Vec<String> {
         let mut added = Vec::new();
         while added.len() < count as usize {
-            // Random, so that a name never meets what an earlier machine left behind.
-            let name = format!("{}-{:08x}", pool.name, RandomState::new().hash_one(now) as u32);
+            let name = pool.new_name();
             if !self.machines.contains_key(&name) {
                 added.push(pool.node_of(&name));
                 self.machines.insert(name.clone(), Machine::new(pool.node_of(&name), now));
             }
         }
         added
+    }
+
+    /// Gives up machines that the driver keeps failing to make, and that no pod waits for any more.
+    pub fn cancel(&mut self, pool: &Pool, needless: &[String], now: u64) -> Option<News> {
+        // One lot at a time, since a plugin that wants spare machines orders them again at once.
+        let is_shrinking =
+            self.machines.values().any(|it| matches!(it.phase, Phase::Leaving | Phase::Deleting));
+        let spare = self.machines.len().saturating_sub(pool.minimum as usize);
+        let needless = needless.get(..spare).unwrap_or(needless);
+        if is_shrinking || needless.is_empty() {
+            return None;
+        }
+        let cancelled = self.machines.values_mut().filter(|it| needless.contains(&it.node));
+        cancelled.for_each(|it| it.enter(Phase::Deleting, now));
+        Some(normal(
+            "NodesLeaving",
+            format!("Giving up {}: no pod waits for it any more", needless.join(", ")),
+        ))
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.machines.values().any(|it| it.draining)
+    }
+
+    /// Begins to empty a node.
+    pub fn drain(&mut self, node: &str, now: u64) {
+        for machine in self.machines.values_mut().filter(|it| it.node == node) {
+            machine.enter(Phase::Leaving, now);
+            machine.draining = true;
+        }
+    }
+
+    /// Cluster API names its Nodes itself, and copies to each the label that the driver gave its Machine.
+    pub fn find_nodes(&mut self, pool: &Pool, snapshot: &Snapshot) {
+        if !matches!(pool.driver.get(), Ok(Driver::ClusterApi(_))) {
+            return;
+        }
+        for (name, machine) in self.machines.iter_mut().filter(|(_, it)| it.phase != Phase::Ready) {
+            let is_up = |row: &&Row| row.node.as_ref().is_some_and(|it| it.ready && !it.cordoned);
+            if let Some(row) =
+                nodes::labelled(snapshot, MACHINE, name).into_iter().max_by_key(is_up)
+            {
+                machine.node = row.name.to_string();
+            }
+        }
     }
 
     /// The idle nodes that stay take over the latest of the idle times. So whichever were chosen, it

@@ -12,6 +12,10 @@ use prometheus_client::registry::Registry;
 use quarterdeck_policy::{Counters, LabelSet, gauges};
 use serde::{Deserialize, Serialize};
 
+use crate::node_pool;
+use crate::planning::Need;
+use crate::state::{Phase, State};
+
 pub(crate) struct Metrics {
     /// Empty on a replica that does not lead.
     pub states: Mutex<BTreeMap<String, PoolStatus>>,
@@ -31,6 +35,8 @@ pub struct PoolStatus {
     pub pending_pods: usize,
     /// Why the pool is not doing what it should.
     pub problem: Option<String>,
+    #[serde(skip)]
+    pub(crate) details: node_pool::Status,
 }
 
 fn of(pool: &str) -> (&'static str, std::borrow::Cow<'static, str>) {
@@ -73,8 +79,13 @@ impl Metrics {
         registry.register("pool_driver_runs", "Runs of the driver, by result", self.runs.clone());
     }
 
-    pub(super) fn set_nodes(&self, pool: &str, phase: &'static str, count: usize) {
-        self.states.lock().entry(pool.into()).or_default().nodes.insert(phase.into(), count);
+    pub(super) fn set_state(&self, pool: &str, state: &State, need: &Need) {
+        let count = |phase| state.machines.values().filter(|it| it.phase == phase).count();
+        let mut states = self.states.lock();
+        let status = states.entry(pool.into()).or_default();
+        status.nodes = Phase::ALL.into_iter().map(|it| (it.name().into(), count(it))).collect();
+        (status.pending_pods, status.details) =
+            (need.pending.len(), node_pool::Status::new(state, need));
     }
 
     pub(super) fn used(&self, pool: &str, time: Duration) {
@@ -85,9 +96,8 @@ impl Metrics {
         self.waits.get_or_create(&[of(pool)]).observe(time.as_secs_f64());
     }
 
-    pub(super) fn sized(&self, pool: &str, pending: usize, took: Duration) {
+    pub(super) fn sized(&self, pool: &str, took: Duration) {
         self.sizings.get_or_create(&[of(pool)]).observe(took.as_secs_f64());
-        self.states.lock().entry(pool.into()).or_default().pending_pods = pending;
     }
 
     pub(super) fn driver_ran(&self, pool: &str, is_ok: bool) {

@@ -4,8 +4,9 @@ use anyhow::{Context, Result};
 use kube::Client;
 use kube::api::ListParams;
 use kube::core::Request;
-use quarterdeck_cluster::{Key, Node, Pod, Row, Taint};
+use quarterdeck_cluster::{Key, Node, Pod, Row, Snapshot, Taint};
 use quarterdeck_control::api::{self, Target, answered};
+use quarterdeck_formats::Selector;
 use serde_json::{Value, json};
 
 use crate::config::Pool;
@@ -16,6 +17,16 @@ fn leaving() -> Taint {
     Taint { key: LEAVING.into(), value: "".into(), effect: "NoSchedule".into() }
 }
 
+pub(super) fn row<'a>(snapshot: &'a Snapshot, name: &str) -> Option<&'a Row> {
+    snapshot.nodes().row(snapshot.nodes().find(name)?)
+}
+
+pub(super) fn labelled<'a>(snapshot: &'a Snapshot, key: &str, value: &str) -> Vec<&'a Row> {
+    let selector =
+        Selector { match_labels: [(key, value)].into_iter().collect(), ..Selector::default() };
+    snapshot.nodes().select(&selector).iter().filter_map(|&at| snapshot.nodes().row(at)).collect()
+}
+
 /// The pods that make a node worth keeping.
 pub(super) fn jobs(row: &Row) -> impl Iterator<Item = &Pod> {
     let is_up = row.node.as_ref().is_some_and(|node| node.ready);
@@ -23,7 +34,7 @@ pub(super) fn jobs(row: &Row) -> impl Iterator<Item = &Pod> {
 }
 
 /// With no kubelet to finish it, a pod that was evicted from a dead node stays for ever.
-fn is_job(pod: &Pod, node_is_up: bool) -> bool {
+pub(super) fn is_job(pod: &Pod, node_is_up: bool) -> bool {
     !pod.finished && !pod.comes_with_node && (node_is_up || !pod.terminating)
 }
 
@@ -80,24 +91,25 @@ pub(super) async fn shape(
     answered(tolerant).await.with_context(|| format!("labelling and tainting the node {name}"))
 }
 
-/// Asks the API server itself, since the watch may lag.
-pub(super) async fn has_jobs_now(client: &Client, name: &str, is_up: bool) -> Result<bool> {
+/// Asks the API server itself, since the watch may lag. The pods are untyped, so that a field which cannot
+/// be read fails no more than its own pod.
+pub(super) async fn pods_now(client: &Client, name: &str) -> Result<Vec<Value>> {
     let on_node = ListParams::default().fields(&format!("spec.nodeName={name}"));
-    // Untyped, so that a field which cannot be read fails no more than its own pod.
     let list = answered(client.request::<Value>(Request::new("/api/v1/pods").list(&on_node)?))
         .await
         .with_context(|| format!("listing the pods on {name}"))?;
-    let pods = list["items"].as_array().into_iter().flatten();
-    let mut pods = pods.map(|pod| Pod::parse(Key::default(), &pod.to_string()));
-    Ok(pods.any(|pod| pod.map_or(true, |pod| is_job(&pod, is_up))))
+    Ok(list["items"].as_array().cloned().unwrap_or_default())
+}
+
+pub(super) async fn has_jobs_now(client: &Client, name: &str, is_up: bool) -> Result<bool> {
+    let parse = |pod: &Value| Pod::parse(Key::default(), &pod.to_string());
+    Ok(pods_now(client, name)
+        .await?
+        .iter()
+        .any(|pod| parse(pod).map_or(true, |pod| is_job(&pod, is_up))))
 }
 
 pub(super) async fn delete(client: &Client, name: &str) -> Result<()> {
-    let tolerant = async {
-        match Target::node(name).delete(client).await {
-            Err(error) if api::status_code(&error) == Some(404) => Ok(()),
-            other => other,
-        }
-    };
-    answered(tolerant).await.with_context(|| format!("deleting the node {name}"))
+    let deleted = answered(api::ignoring(&[404], Target::node(name).delete(client))).await;
+    deleted.with_context(|| format!("deleting the node {name}"))
 }

@@ -5,12 +5,11 @@
 use std::collections::HashSet;
 
 use quarterdeck_cluster::Snapshot;
-use quarterdeck_formats::Selector;
 
 use crate::config::{NAME, Pool};
 use crate::lifecycle::{News, normal};
 use crate::state::{Machine, State};
-use crate::template;
+use crate::{nodes, template};
 
 /// On such a Node, with the value `true`: take it back into the pool.
 const ADOPT: &str = "quarterdeck.dev/adopt";
@@ -43,10 +42,8 @@ impl Orphans {
         self.own
             .retain(|node| table.find(node).and_then(|at| table.row(at)?.node.as_ref()).is_some());
         self.note_own(state);
-        let match_labels = [(template::LABEL, pool.name.as_str())].into_iter().collect();
-        let labelled = table.select(&Selector { match_labels, ..Selector::default() });
         self.nodes.clear();
-        for row in labelled.iter().filter_map(|&at| table.row(at)) {
+        for row in nodes::labelled(snapshot, template::LABEL, &pool.name) {
             let Some(node) = row.node.as_ref().filter(|_| !self.own.contains(&*row.name)) else {
                 continue;
             };

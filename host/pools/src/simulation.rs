@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Pool;
 use crate::lifecycle::millis;
-use crate::sizing;
+use crate::sizing::{self, PoolFacts};
 use crate::template::Prospect;
 
 const MAX_JOBS: usize = 100_000;
@@ -112,11 +112,12 @@ impl Scenario {
         };
         for _ in 0..MAX_STEPS {
             world.run_jobs();
-            let facts = Arc::new(world.facts(pool, facts::labels(&labels)));
+            let pool_facts = world.facts(pool, facts::labels(&labels)).into();
+            let facts = Arc::new(PoolFacts { pool: pool_facts, shortfall: None });
             let plan = sizing::ask(invoker, model, plugin, facts.clone(), world.now)
                 .await
                 .context("the plugin failed")?;
-            let plan = sizing::bounded(plan, &facts);
+            let plan = sizing::bounded(plan, &facts.pool);
             world.resize(&plan, join_time);
             let again = if plan.add + plan.remove > 0 {
                 Some(0)

@@ -6,40 +6,50 @@ use std::time::{Duration, Instant};
 use quarterdeck_cluster::{Model, Pod, Snapshot};
 use quarterdeck_policy::{Invocation, Invoker, Outcome, Plugin, facts};
 use quarterdeck_sandbox::wit::pool_sizing::{NodeState, Plan};
+use quarterdeck_sandbox::wit::simulation::Shortfall;
 use quarterdeck_sandbox::wit::{Kind, pool_sizing as wit, scale_down};
-use quarterdeck_sandbox::{Failure, Interface};
+use quarterdeck_sandbox::{Facts, Failure, Interface};
 use quarterdeck_victims::{MatchingPlugins, ZONE};
 
 use crate::claims::Claim;
 use crate::config::Pool;
 use crate::nodes;
+use crate::planning::{Need, Wait};
 use crate::state::{Phase, State};
-use crate::template::{self, Fitting, Prospect};
+use crate::template::{self, Prospect};
 
 const BUDGET: Duration = Duration::from_secs(30);
-
-/// How long an empty node is kept for a waiting pod that fits it. A scheduler backs off for 10 s.
-const SCHEDULER_PATIENCE_MS: u64 = 60_000;
 
 /// One look at one pool.
 pub(super) struct Survey<'a> {
     pub pool: &'a Pool,
-    /// A pod that fits one of these is theirs.
-    pub earlier_pools: &'a [Pool],
     pub state: &'a State,
+    pub need: &'a Need,
     pub snapshot: &'a Snapshot,
     pub daemons: &'a [Arc<Pod>],
     pub claims: &'a [Claim],
     pub now: u64,
 }
 
+/// What a `pool-sizing` plugin is told.
+#[derive(Clone, PartialEq)]
+pub(super) struct PoolFacts {
+    pub pool: Arc<wit::Pool>,
+    pub shortfall: Option<Shortfall>,
+}
+
+impl Facts for PoolFacts {
+    fn pool_shortfall(&self) -> Option<Shortfall> {
+        self.shortfall.clone()
+    }
+}
+
 impl Survey<'_> {
-    pub fn facts(&self) -> wit::Pool {
-        let Self { pool, state, snapshot, .. } = *self;
+    /// The `orphans` count toward the pool's bounds.
+    pub fn facts(&self, orphans: u32) -> PoolFacts {
+        let Self { pool, state, need, snapshot, .. } = *self;
         let prospect =
             Prospect::new(pool, state.observed.as_ref().map(|it| &it.room), snapshot, self.daemons);
-        let (pending, is_awaited) = self.pending(&prospect);
-        let is_idle = |since: &u64| !is_awaited || self.now >= since + SCHEDULER_PATIENCE_MS;
         let nodes = state.machines.values().map(|machine| {
             let index = snapshot.nodes().find(&machine.node);
             let row = index.and_then(|index| snapshot.nodes().row(index));
@@ -59,7 +69,7 @@ impl Survey<'_> {
                 since: machine.since,
                 free: facts::amounts(&free),
                 jobs: row.map_or(0, |row| nodes::jobs(row).count() as u32),
-                idle_since: machine.idle_since.filter(is_idle),
+                idle_since: machine.idle_since.filter(|_| !need.awaited.contains(&*machine.node)),
             }
         });
         let claims =
@@ -69,41 +79,19 @@ impl Survey<'_> {
                 expires: claim.expires.clone().unwrap_or_default(),
                 node: state.node_held_by(claim).map(Into::into),
             });
-        wit::Pool {
+        let pool = wit::Pool {
             name: pool.name.clone(),
-            minimum: pool.minimum,
-            maximum: pool.maximum,
+            minimum: pool.minimum.saturating_sub(orphans),
+            maximum: pool.maximum.saturating_sub(orphans),
             labels: facts::labels(&prospect.labels),
             room: facts::amounts(&prospect.allocatable),
             nodes: nodes.collect(),
-            pending,
+            pending: need.pending.iter().map(|(pod, _)| facts::pod(pod)).collect(),
             claims: claims.collect(),
-        }
-    }
-
-    /// The pods that need a new node, and whether any other only waits for its scheduler to notice
-    /// that a ready one fits them.
-    fn pending(&self, prospect: &Prospect) -> (Vec<quarterdeck_sandbox::wit::Pod>, bool) {
-        let earlier = self.earlier_pools.iter().filter(|pool| pool.maximum > 0);
-        let earlier = Vec::from_iter(
-            earlier.map(|pool| Prospect::new(pool, None, self.snapshot, self.daemons)),
-        );
-        let ready = self.state.machines.values().filter(|machine| machine.phase == Phase::Ready);
-        let ready = ready.filter_map(|machine| self.snapshot.nodes().find(&machine.node)).collect();
-        let mut elsewhere = Vec::from_iter(earlier.iter().map(Prospect::fitting));
-        let mut ready = Fitting::new(self.snapshot, ready);
-
-        let mut new_node = prospect.fitting();
-        let mut pods = Vec::from_iter(self.snapshot.waiting().iter().filter(|pod| {
-            pod.pending.as_ref().is_some_and(|pending| pending.unschedulable)
-                && !pod.comes_with_node
-                && !pod.terminating
-                && new_node.takes(pod)
-                && !elsewhere.iter_mut().any(|nodes| nodes.takes(pod))
-        }));
-        let is_awaited = pods.extract_if(.., |pod| ready.takes(pod)).count() > 0;
-        pods.sort_by_key(|pod| pod.created);
-        (pods.into_iter().map(|pod| facts::pod(pod)).collect(), is_awaited)
+        };
+        let left = (0..).zip(&need.pending).filter(|(_, (_, wait))| *wait != Wait::Booting);
+        let shortfall = Shortfall { pods: left.map(|(at, _)| at).collect(), nodes: need.nodes };
+        PoolFacts { pool: pool.into(), shortfall: Some(shortfall) }
     }
 }
 
@@ -120,13 +108,14 @@ pub(super) async fn ask(
     invoker: &Arc<Invoker>,
     model: &Model,
     plugin: &Arc<Plugin>,
-    facts: Arc<wit::Pool>,
+    facts: Arc<PoolFacts>,
     now: u64,
 ) -> Result<Plan, Failure> {
     invoker.await_grants([plugin].into_iter(), BUDGET).await;
     let invocation = Invocation::new(model.snapshot(), Instant::now() + BUDGET);
-    let invocation = Invocation { now, waits_for_monitored: true, ..invocation };
-    let answer = invoker.invoke(plugin, &invocation, &facts).await.into_result();
+    let invocation =
+        Invocation { now, waits_for_monitored: true, ..invocation.with_facts(facts.clone()) };
+    let answer = invoker.invoke(plugin, &invocation, &facts.pool).await.into_result();
     answer.unwrap_or_else(|| Ok(no_change()))
 }
 

@@ -1,10 +1,11 @@
 //! What a pool has and means to have, kept in a ConfigMap so that any process can go on from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::{Api, Client};
+use kube::api::{DeleteParams, ListParams};
+use kube::{Api, Client, ResourceExt};
 use quarterdeck_cluster::{Key, Snapshot};
 use quarterdeck_control::api::{self, answered};
 use quarterdeck_control::events::Subject;
@@ -12,9 +13,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::claims;
+use crate::moves::Moves;
 
 const VERSION: u32 = 1;
 const KEY: &str = "state.json";
+const PREFIX: &str = "quarterdeck-pool-";
 
 #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -29,6 +32,14 @@ pub(super) struct State {
     /// Runs that began, and are not known to have left their backend unlocked.
     pub open_runs: Vec<Run>,
     pub observed: Option<Observed>,
+    /// Why the driver's last run failed, if it did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub last_error: Option<String>,
+    /// Fingerprints of the pods that did not use a machine that had joined for them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub unused_by: BTreeSet<u32>,
+    #[serde(skip_serializing_if = "Moves::is_empty")]
+    pub moves: Moves,
 }
 
 /// The free resources that real nodes had beside the pods that come with them.
@@ -55,6 +66,9 @@ pub(super) struct Machine {
     pub idle_since: Option<u64>,
     /// The uid of the claim that holds it.
     pub claim: Option<String>,
+    /// Whether it is leaving although it has jobs, which are being evicted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub draining: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -103,11 +117,12 @@ impl Machine {
             made: false,
             idle_since: None,
             claim: None,
+            draining: false,
         }
     }
 
     pub fn enter(&mut self, phase: Phase, now: u64) {
-        (self.phase, self.since, self.idle_since) = (phase, now, None);
+        (self.phase, self.since, self.idle_since, self.draining) = (phase, now, None, false);
     }
 }
 
@@ -149,7 +164,7 @@ impl Store {
         pool: &str,
         known: Option<&State>,
     ) -> Result<Self> {
-        let key = Key::new(Some(namespace), &format!("quarterdeck-pool-{pool}"));
+        let key = Key::new(Some(namespace), &format!("{PREFIX}{pool}"));
         let api = Api::<ConfigMap>::namespaced(client.clone(), namespace);
         let initial = known.cloned().unwrap_or(State { version: VERSION, ..State::default() });
         let get_or_make = async {
@@ -197,11 +212,55 @@ impl Store {
         Ok(())
     }
 
-    /// A pool's Events are about its ConfigMap.
+    /// The Events of a pool in the daemon's file are about its ConfigMap.
     pub fn subject(&self) -> Subject {
-        let uid = self.object.metadata.uid.as_deref().unwrap_or_default();
-        Subject::new("v1", "ConfigMap", self.key.clone(), uid)
+        subject(&self.object)
     }
+
+    pub async fn delete(self) -> Result<()> {
+        let deleted =
+            async { self.api.delete(&self.key.name, &DeleteParams::default()).await.map(drop) };
+        answered(api::ignoring(&[404], deleted))
+            .await
+            .with_context(|| format!("deleting {}", self.key))
+    }
+}
+
+/// A pool's state, for what is not that pool's controller.
+pub(super) struct Stored {
+    pub pool: String,
+    pub machines: Vec<String>,
+    pub subject: Subject,
+}
+
+impl Stored {
+    fn of(object: &ConfigMap) -> Option<Self> {
+        Some(Self {
+            pool: object.metadata.name.as_ref()?.strip_prefix(PREFIX)?.into(),
+            machines: serde_json::from_str(object.data.as_ref()?.get("machines")?).ok()?,
+            subject: subject(object),
+        })
+    }
+}
+
+/// The states that the watch shows.
+pub(super) fn stored(snapshot: &Snapshot, namespace: &str) -> Vec<Stored> {
+    let all =
+        snapshot.objects(&claims::query(namespace)).map(|it| it.list(None)).unwrap_or_default();
+    let likely = all.iter().filter(|it| it.contains(PREFIX));
+    likely.filter_map(|json| Stored::of(&serde_json::from_str(json).ok()?)).collect()
+}
+
+/// The states that the API server has.
+pub(super) async fn list(client: &Client, namespace: &str) -> Result<Vec<Stored>> {
+    let all =
+        answered(Api::namespaced(client.clone(), namespace).list(&ListParams::default())).await?;
+    Ok(all.iter().filter_map(Stored::of).collect())
+}
+
+fn subject(object: &ConfigMap) -> Subject {
+    let key = Key::new(object.metadata.namespace.as_deref(), &object.name_any());
+    Subject::new("v1", "ConfigMap", key, &object.uid().unwrap_or_default())
 }
 
 fn state_in(object: &ConfigMap) -> Option<&str> {

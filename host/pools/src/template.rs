@@ -1,15 +1,17 @@
-//! The node that a pool would make, and which pods would fit it.
+//! The node that a pool would make.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use quarterdeck_cluster::{Demand, Fit, Key, Node, Obstacle, Pod, Query, Resources, Snapshot};
+use quarterdeck_cluster::{Fit, Key, Node, Pod, Query, Resources, Snapshot};
 use quarterdeck_formats::Labels;
 use serde_json::Value;
 
 use crate::config::Pool;
 
 pub(super) const LABEL: &str = "quarterdeck.dev/pool";
+
+const HOSTNAME: &str = "kubernetes.io/hostname";
 
 /// A kubelet's default.
 const POD_SLOTS: i64 = 110;
@@ -40,10 +42,12 @@ impl Pool {
     }
 }
 
-/// The cluster with one more node of a pool.
+/// One more node of a pool.
 pub(super) struct Prospect {
+    /// The cluster with that node.
     snapshot: Snapshot,
-    node: u32,
+    index: u32,
+    node: Node,
     pub labels: Labels,
     /// What the DaemonSets leave.
     pub allocatable: Resources,
@@ -51,7 +55,7 @@ pub(super) struct Prospect {
 
 impl Prospect {
     /// It has no more free than real nodes of the pool were `observed` to have. Otherwise a pod that fits
-    /// only on paper would start one node after another.
+    /// only on paper would start one node after another. It also has what only those nodes say.
     pub fn new(
         pool: &Pool,
         observed: Option<&BTreeMap<String, i64>>,
@@ -59,7 +63,7 @@ impl Prospect {
         daemons: &[Arc<Pod>],
     ) -> Self {
         let name = format!("new/{}", pool.name);
-        let usual = [("kubernetes.io/os", "linux"), ("kubernetes.io/hostname", name.as_str())];
+        let usual = [("kubernetes.io/os", "linux"), (HOSTNAME, name.as_str())];
         let labels: Labels = usual.into_iter().chain(pool.labels().iter()).collect();
         let features = cluster.nodes().expected_features(LABEL, &pool.name);
         let with = |allocatable| {
@@ -72,21 +76,34 @@ impl Prospect {
                 ready: true,
                 features,
             };
-            let (snapshot, node) = cluster.with_node(&name, node, daemons);
-            Self { allocatable: free(&snapshot, node), snapshot, node, labels }
+            let (snapshot, index) = cluster.with_node(&name, node.clone(), daemons);
+            Self { allocatable: free(&snapshot, index), snapshot, index, node, labels }
         };
-        let on_paper = with(pool.resources());
-        let excess = |resource: &str| {
-            let real = observed.and_then(|allocatable| allocatable.get(resource));
-            real.map_or(0, |real| (on_paper.allocatable.get(resource) - real).max(0))
-        };
-        let real: Resources =
-            pool.resources().iter().map(|(name, it)| (name, it - excess(name))).collect();
-        if real == pool.resources() { on_paper } else { with(real) }
+        let (promised, on_paper) = (pool.resources(), with(pool.resources()));
+        let real = observed.into_iter().flatten().map(|(name, real)| {
+            let lacking = real - on_paper.allocatable.get(name);
+            (
+                name.as_str(),
+                if promised.get(name) == 0 { *real } else { promised.get(name) + lacking.min(0) },
+            )
+        });
+        let real: Resources = promised.iter().chain(real).collect();
+        if real == promised { on_paper } else { with(real) }
     }
 
-    pub fn fitting(&self) -> Fitting<'_> {
-        Fitting::new(&self.snapshot, vec![self.node])
+    /// The node under one name.
+    pub fn named(&self, name: &str) -> Node {
+        Node { labels: self.labels.iter().chain([(HOSTNAME, name)]).collect(), ..self.node.clone() }
+    }
+
+    /// Why the node does not meet a pod's own demand, whatever else the cluster has.
+    pub fn objection(&self, pod: &Pod) -> Option<String> {
+        let objection = Fit::of_demand(&self.snapshot, pod).objection(self.index)?;
+        let missing =
+            objection.strip_prefix("Insufficient ").filter(|it| self.node.allocatable.get(it) == 0);
+        Some(
+            missing.map_or(objection.clone(), |it| format!("its `template.resources` has no {it}")),
+        )
     }
 }
 
@@ -97,43 +114,11 @@ pub(super) fn free(snapshot: &Snapshot, index: u32) -> Resources {
     offered.map(|(name, _)| (name, nodes.free(name, &[index]).into_iter().sum())).collect()
 }
 
-/// Tells which pods fit any of some nodes, by the scheduler's own rules.
-pub(super) struct Fitting<'a> {
-    snapshot: &'a Snapshot,
-    nodes: Vec<u32>,
-    by_demand: HashMap<Demand, bool>,
-    by_kind: HashMap<(Demand, Arc<str>, Labels), bool>,
-}
-
-impl<'a> Fitting<'a> {
-    pub fn new(snapshot: &'a Snapshot, nodes: Vec<u32>) -> Self {
-        Self { snapshot, nodes, by_demand: HashMap::new(), by_kind: HashMap::new() }
+/// What some pods request together. `pods` is their number.
+pub(super) fn requests<'a>(pods: impl Iterator<Item = &'a Pod>) -> Resources {
+    let mut sums = BTreeMap::<&str, i64>::new();
+    for (name, amount) in pods.flat_map(|pod| pod.requests.iter().chain([("pods", 1)])) {
+        sums.entry(name).and_modify(|sum| *sum = sum.saturating_add(amount)).or_insert(amount);
     }
-
-    pub fn takes(&mut self, pod: &Pod) -> bool {
-        let Self { snapshot, nodes, by_demand, by_kind } = self;
-        let passes = |fit: Fit| !fit.among(nodes).nodes.is_empty();
-        if nodes.is_empty()
-            || !*by_demand
-                .entry(pod.demand())
-                .or_insert_with(|| passes(Fit::of_demand(snapshot, pod)))
-        {
-            return false;
-        }
-        let in_full = || match Fit::new(snapshot, pod) {
-            Ok(fit) => passes(fit),
-            // kube-scheduler arranges such things once there is a node.
-            Err(obstacle) => matches!(obstacle, Obstacle::Unsupported(_)),
-        };
-        if Fit::demand_is_all(snapshot, pod) {
-            true
-        } else if pod.has_claims() {
-            in_full()
-        } else {
-            // Pods with the same labels come from one template, and have the same rules.
-            *by_kind
-                .entry((pod.demand(), pod.key.namespace.clone(), pod.labels.clone()))
-                .or_insert_with(in_full)
-        }
-    }
+    sums.into_iter().collect()
 }

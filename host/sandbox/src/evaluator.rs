@@ -93,4 +93,24 @@ pub trait Evaluator: Send + Sync {
     fn size(&self, _: &mut Call, _: &pool_sizing::Pool) -> Result<pool_sizing::Plan, Failure> {
         Err(Failure::not_exported())
     }
+
+    fn pace(
+        &self,
+        _: &mut Call,
+        _: &wit::drain::Removal,
+    ) -> Result<Option<wit::drain::Schedule>, Failure> {
+        Err(Failure::not_exported())
+    }
+
+    fn prefer(
+        &self,
+        _: &mut Call,
+        _: &wit::pool_choice::Tender,
+    ) -> Result<Option<Vec<u32>>, Failure> {
+        Err(Failure::not_exported())
+    }
+
+    fn vacate(&self, _: &mut Call, _: &wit::consolidation::Occupancy) -> Result<Vec<u32>, Failure> {
+        Err(Failure::not_exported())
+    }
 }

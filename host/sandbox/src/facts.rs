@@ -60,6 +60,11 @@ pub trait Facts: Send + Sync {
     fn spreads(&self) -> Vec<wit::workload::Spread> {
         Vec::new()
     }
+
+    /// See `simulation` in the WIT.
+    fn pool_shortfall(&self) -> Option<wit::simulation::Shortfall> {
+        None
+    }
 }
 
 /// The nodes of one scheduling decision. See `candidates`, `capacity` and `gang` in the WIT for what each

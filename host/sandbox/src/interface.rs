@@ -25,11 +25,17 @@ pub enum Interface {
     QueueSort,
     /// Which pods are preempted.
     Preemption,
+    /// When the pods of a scale-down or an eviction may go.
+    Drain,
+    /// Which pool gets some pods.
+    PoolChoice,
+    /// Which nodes of a pool are emptied.
+    Consolidation,
 }
 
 impl Interface {
     /// Every interface.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::Admission,
         Self::Scheduling,
         Self::Topology,
@@ -38,10 +44,13 @@ impl Interface {
         Self::GangScheduling,
         Self::QueueSort,
         Self::Preemption,
+        Self::Drain,
+        Self::PoolChoice,
+        Self::Consolidation,
     ];
 
     /// Those that have a section in a plugin's `.yaml`, and a template. The others are stages of
-    /// scheduling.
+    /// these.
     pub const DECISIONS: [Self; 5] =
         [Self::Admission, Self::Scheduling, Self::Topology, Self::ScaleDown, Self::PoolSizing];
 
@@ -56,6 +65,9 @@ impl Interface {
             Self::GangScheduling => "gang-scheduling",
             Self::QueueSort => "queue-sort",
             Self::Preemption => "preemption",
+            Self::Drain => "drain",
+            Self::PoolChoice => "pool-choice",
+            Self::Consolidation => "consolidation",
         }
     }
 }

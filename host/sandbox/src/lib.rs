@@ -35,6 +35,7 @@ pub use json::Json;
 pub use module::Module;
 pub use output::{Output, Throttle};
 pub use questions::{
-    Answer, ForQuestion, Next, Question, Review, Subject, Topology, Verdict, for_question,
+    Answer, ForQuestion, Next, Preference, Question, Review, Subject, Topology, Vacate, Verdict,
+    for_question,
 };
 pub use workers::CallQueue;

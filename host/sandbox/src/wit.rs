@@ -14,6 +14,9 @@ pub(crate) mod generated {
             include quarterdeck:policy/topology-plugin@0.1.0;
             include quarterdeck:policy/scale-down-plugin@0.1.0;
             include quarterdeck:policy/pool-sizing-plugin@0.1.0;
+            include quarterdeck:policy/drain-plugin@0.1.0;
+            include quarterdeck:policy/pool-choice-plugin@0.1.0;
+            include quarterdeck:policy/consolidation-plugin@0.1.0;
         }",
         imports: { default: trappable },
         additional_derives: [PartialEq],
@@ -21,11 +24,11 @@ pub(crate) mod generated {
 }
 
 pub use generated::exports::quarterdeck::policy::{
-    admission, gang_scheduling, plugin, pool_sizing, preemption, queue_sort, scale_down,
-    scheduling, topology,
+    admission, consolidation, drain, gang_scheduling, plugin, pool_choice, pool_sizing, preemption,
+    queue_sort, scale_down, scheduling, topology,
 };
 pub use generated::quarterdeck::policy::types::{Amount, Instant, Kind, Label, Pod};
-pub use generated::quarterdeck::policy::{capacity, gang, usage, workload};
+pub use generated::quarterdeck::policy::{capacity, gang, simulation, usage, workload};
 
 #[allow(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for usage::Totals {

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Result;
 use futures::{StreamExt, stream};
 use k8s_openapi::api::apps::v1::ReplicaSet;
 use kube::api::ListParams;
@@ -19,7 +20,7 @@ use quarterdeck_sandbox::Interface;
 use quarterdeck_victims::Workload;
 use serde_json::{Value, json};
 
-use crate::controller::ScaleDown;
+use crate::controller::{ScaleDown, is_withdrawn};
 use crate::decision::Verdict;
 
 /// Holds the format's version, and each field has a label that starts the same. Annotations would
@@ -27,9 +28,12 @@ use crate::decision::Verdict;
 const LABEL: &str = "quarterdeck.dev/held";
 const VERSION: &str = "1";
 const FIELDS: [&str; 7] = ["since", "until", "from", "to", "generation", "asked", "ended"];
-const REVISION: &str = "deployment.kubernetes.io/revision";
+
+const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
 
 const RECHECK: Duration = Duration::from_secs(2);
+/// A scale-up must soon get the drained pods back.
+const DRAINING_RECHECK: Duration = Duration::from_millis(500);
 const SHORTEST_RECHECK: Duration = Duration::from_millis(200);
 /// For holds that another replica of the daemon made, and then left.
 const IDLE_RECHECK: Duration = Duration::from_secs(60);
@@ -93,22 +97,13 @@ impl Hold {
     }
 }
 
-/// Whether the Deployment has been acted on as it now is, and wants this ReplicaSet no smaller.
-fn is_withdrawn(workload: &Workload) -> bool {
-    workload.deployment.as_ref().is_some_and(|it| {
-        let observed = it.status.as_ref().and_then(|status| status.observed_generation);
-        let wanted = it.spec.as_ref().and_then(|spec| spec.replicas).unwrap_or(1);
-        observed == it.metadata.generation
-            && it.annotations().get(REVISION) == workload.set.annotations().get(REVISION)
-            && i64::from(wanted) >= workload.replicas().into()
-    })
-}
-
 impl ScaleDown {
-    /// Records that a scale-down is held. Returns whether that is news.
+    /// Records that a scale-down is held at `from` replicas, and lowers the ReplicaSet to that size if it
+    /// has more. Returns whether that is news.
     pub(super) async fn hold(
         &self,
         workload: &Workload,
+        from: u32,
         to: u32,
         until: u64,
     ) -> kube::Result<bool> {
@@ -116,7 +111,7 @@ impl ScaleDown {
         let hold = Hold {
             since: earlier.map_or_else(now, |earlier| earlier.since),
             until,
-            from: workload.replicas(),
+            from,
             to,
             generation: deployment.and_then(|it| it.metadata.generation?.try_into().ok()),
             asked: deployment.is_none().then(now),
@@ -125,7 +120,10 @@ impl ScaleDown {
         let is_news = earlier.is_none_or(|it| Hold { until, asked: hold.asked, ..it } != hold);
         // A write makes a Deployment ask again, so one for every request would never end.
         if is_news || deployment.is_none() {
-            self.store(workload, Some(hold), None).await?;
+            // A scale-up in the meantime must not be undone.
+            let version = workload.set.metadata.resource_version.as_deref();
+            self.store(workload, Some(hold), version.filter(|_| from < workload.replicas()))
+                .await?;
             self.new_hold.notify_one();
         }
         Ok(is_news)
@@ -150,7 +148,7 @@ impl ScaleDown {
             };
             tokio::select! {
                 () = tokio::time::sleep(pause) => {}
-                () = self.new_hold.notified(), if pause > RECHECK => {}
+                () = self.new_hold.notified(), if pause >= RECHECK => {}
             }
         }
     }
@@ -160,31 +158,44 @@ impl ScaleDown {
         let name = set.metadata.name.clone();
         let kept = async { self.review(&Workload::complete(&self.client, set).await?).await };
         kept.await.unwrap_or_else(|error| {
-            if !matches!(api::status_code(&error), Some(404 | 409)) {
-                tracing::warn!(replica_set = name, error = api::cause(&error), "cannot end a hold");
+            if !matches!(error.downcast_ref().and_then(api::status_code), Some(404 | 409)) {
+                let error = error.downcast_ref().map_or_else(|| format!("{error:#}"), api::cause);
+                tracing::warn!(replica_set = name, error, "cannot end a hold");
             }
             RECHECK
         })
     }
 
-    async fn review(&self, workload: &Workload) -> kube::Result<Duration> {
-        let hold = Hold::on(workload).filter(|_| !is_withdrawn(workload));
-        let update = match hold {
-            None => None,
-            Some(Hold { ended: Some(_), .. }) => return Ok(RECHECK),
-            Some(hold) => match self.decide(workload, hold.to, Some(hold.since)).await.verdict {
-                Verdict::Hold { until, .. } => {
-                    let left = Duration::from_millis(until.saturating_sub(now()));
-                    return Ok(left.clamp(SHORTEST_RECHECK, RECHECK));
-                }
-                // Waking the controller now would get the pods killed.
-                Verdict::Fail(_) if now() < hold.until => return Ok(RECHECK),
-                _ => Some(Hold { ended: Some(now()), ..hold }),
-            },
-        };
+    async fn review(&self, workload: &Workload) -> Result<Duration> {
         // A request that was held in the meantime has the last word.
         let version = workload.set.metadata.resource_version.as_deref();
-        self.store(workload, update, version).await.map(|()| RECHECK)
+        let Some(hold) = Hold::on(workload).filter(|_| !is_withdrawn(workload)) else {
+            self.store(workload, None, version).await?;
+            return self.restore_survivors(workload).await.map(|()| RECHECK);
+        };
+        if hold.ended.is_some() {
+            return Ok(RECHECK);
+        }
+        let decision = self.decide(workload, hold.to, Some(hold.since)).await;
+        self.restore(decision.needlessly_drained()).await?;
+        let within =
+            |wait: u64, longest| Duration::from_millis(wait).clamp(SHORTEST_RECHECK, longest);
+        match &decision.verdict {
+            Verdict::Hold { until, .. } => Ok(within(until.saturating_sub(now()), RECHECK)),
+            Verdict::Drain { schedule, .. } if !decision.has_step_to_take() => {
+                Ok(within(schedule.ask_again.unwrap_or(u64::MAX), DRAINING_RECHECK))
+            }
+            // Waking the controller now would get the pods killed.
+            Verdict::Fail(_) if now() < hold.until => Ok(RECHECK),
+            verdict => {
+                self.store(workload, Some(Hold { ended: Some(now()), ..hold }), version).await?;
+                Ok(if matches!(verdict, Verdict::Drain { .. }) {
+                    DRAINING_RECHECK
+                } else {
+                    RECHECK
+                })
+            }
+        }
     }
 
     async fn store(
@@ -197,10 +208,24 @@ impl ScaleDown {
         if let Some(version) = version {
             metadata["resourceVersion"] = version.into();
         }
-        Target::of::<ReplicaSet>(&workload.key)
-            .patch(&self.client, &json!({"metadata": metadata}))
-            .await
+        let mut patch = json!({"metadata": metadata});
+        if let Some(hold) = hold.filter(|it| it.from < workload.replicas()) {
+            patch["spec"] = json!({"replicas": hold.from});
+            if awaits_scaling(workload) {
+                patch["metadata"]["annotations"] = json!({DESIRED: hold.from.to_string()});
+            }
+        }
+        Target::of::<ReplicaSet>(&workload.key).patch(&self.client, &patch).await
     }
+}
+
+/// Whether the Deployment has another size than when it last scaled this ReplicaSet. Until [`DESIRED`] is that
+/// size it begins no rollout, and it mends the annotation only on a ReplicaSet whose size it changes.
+fn awaits_scaling(workload: &Workload) -> bool {
+    let wanted = workload.deployment.as_ref().and_then(|it| it.spec.as_ref()?.replicas);
+    let desired = workload.set.annotations().get(DESIRED).and_then(|it| it.parse::<u32>().ok());
+    desired == Some(workload.replicas())
+        && wanted.is_some_and(|it| it.unsigned_abs() != workload.replicas())
 }
 
 #[cfg(test)]

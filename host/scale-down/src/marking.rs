@@ -13,25 +13,42 @@ use serde_json::json;
 
 use crate::controller::ScaleDown;
 use crate::mark::{Goal, own_cost};
+use crate::pod_hold::is_drained;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(3);
 const WRITERS: usize = 32;
 const ATTEMPTS: usize = 3;
 
 impl ScaleDown {
-    /// Returns once the daemon's own watch shows the marks, and the controller's should too.
-    pub(super) async fn mark(&self, pods: Vec<Arc<Pod>>, victims: &[Arc<Pod>]) -> Result<()> {
-        let chosen: HashSet<_> = victims.iter().map(|pod| &pod.key).collect();
-        let survivors = pods.iter().filter(|pod| !chosen.contains(&pod.key));
+    /// Returns once the daemon's own watch shows the marks, and the controller's should too. The pods in
+    /// `next` are marked to go after the victims, and before all others.
+    pub(super) async fn mark(
+        &self,
+        pods: Vec<Arc<Pod>>,
+        victims: &[Arc<Pod>],
+        next: &[Arc<Pod>],
+    ) -> Result<()> {
+        let [chosen, later] =
+            [victims, next].map(|it| it.iter().map(|pod| &pod.key).collect::<HashSet<_>>());
+        let survivors =
+            pods.iter().filter(|pod| !chosen.contains(&pod.key) && !later.contains(&pod.key));
         let costs = survivors.filter_map(|pod| pod.replica.as_deref()).map(own_cost);
         // With no survivor there is no order. A pod that arrives in the meantime costs 0.
-        let Some(lowest) = costs.map(|cost| cost.unwrap_or_default().min(0)).min() else {
-            return Ok(());
+        let costs = costs.map(|cost| cost.unwrap_or_default().min(0));
+        let Some(lowest) = costs.chain(next.first().map(|_| 0)).min() else { return Ok(()) };
+        let of_next = next.iter().filter_map(|pod| pod.replica.as_ref()?.cost);
+        let first =
+            of_next.chain(next.first().map(|_| lowest.saturating_sub(1))).min().unwrap_or(lowest);
+        let goal = |pod: &Pod| match (chosen.contains(&pod.key), later.contains(&pod.key)) {
+            (true, _) => Goal::Below(first),
+            (_, true) => Goal::Below(lowest),
+            _ => Goal::Own,
         };
-        let goal =
-            |pod: &Pod| if chosen.contains(&pod.key) { Goal::Below(lowest) } else { Goal::Own };
         let goals = Vec::from_iter(pods.iter().map(|pod| (pod.clone(), goal(pod))));
         let written = self.amend_all(goals).await?;
+        if written.is_empty() && victims.is_empty() {
+            return Ok(());
+        }
         for (pod, goal) in written {
             let shows = |snapshot: &Snapshot| {
                 let current = snapshot.pod(&pod.key).filter(|it| it.uid == pod.uid);
@@ -51,6 +68,7 @@ impl ScaleDown {
             for pod in self.model.snapshot().pods().filter(|pod| !pod.terminating) {
                 if let Some(replica) = &pod.replica
                     && Goal::OwnIfStale.change(replica).is_some()
+                    && !is_drained(pod)
                 {
                     let owner = Key::new(Some(&pod.key.namespace), &replica.owner);
                     by_owner.entry(owner).or_default().push((pod.clone(), Goal::OwnIfStale));

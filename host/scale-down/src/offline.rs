@@ -12,6 +12,7 @@ use quarterdeck_formats::load::{self, LoadSource};
 use quarterdeck_formats::manifest::{Manifest, without_position};
 use quarterdeck_formats::text::one_line;
 use quarterdeck_policy::Invoker;
+use quarterdeck_sandbox::Interface;
 use quarterdeck_victims::{MatchingPlugins, Workload, deployment_name};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -79,10 +80,12 @@ async fn report(
     let snapshot = model.snapshot();
     let pods = workload.pods(&snapshot);
     ensure!(!pods.is_empty(), "no pod in --objects is owned by the ReplicaSet {}", workload.key);
-    let plugins = workload.plugins(invoker, &invoker.plugins(), &snapshot);
+    let [choosing, pacing] = [Interface::ScaleDown, Interface::Drain]
+        .map(|it| workload.opt_in.plugins(invoker, &invoker.plugins(), &snapshot, it));
+    let plugins = [&choosing[..], &pacing].concat();
 
     let mut decision = Decision::new(pods, replicas);
-    match workload.load_source(&plugins) {
+    match workload.opt_in.load_source(&plugins) {
         Ok(LoadSource::Annotation(key)) => {
             for pod in saved::<Pod>(model, "v1", "Pod", &workload.key.namespace).await? {
                 if decision.pods().any(|it| pod.metadata.name.as_deref() == Some(&it.key.name)) {
@@ -103,10 +106,13 @@ async fn report(
         "It has opted in to no plugin, so Kubernetes picks".into()
     } else {
         invoker.await_grants(plugins.iter(), BUDGET).await;
-        let (invoker, snapshot) = (invoker.clone(), model.snapshot());
-        let matching =
-            MatchingPlugins { invoker, plugins, snapshot, deadline: Instant::now() + BUDGET };
-        decision.ask(&matching, &workload, Hold::on(&workload).map(|hold| hold.since)).await;
+        let [choosing, pacing] = [choosing, pacing].map(|plugins| {
+            let (invoker, snapshot) = (invoker.clone(), model.snapshot());
+            MatchingPlugins { invoker, plugins, snapshot, deadline: Instant::now() + BUDGET }
+        });
+        let held_since = Hold::on(&workload).map(|hold| hold.since);
+        decision.ask(&choosing, &workload, held_since).await;
+        decision.pace(&pacing, &workload, held_since).await;
         decision.explain()
     };
     Ok(Report {
@@ -114,9 +120,9 @@ async fn report(
         kind: manifest.kind.clone(),
         namespace: workload.key.namespace.to_string(),
         name: manifest.metadata("name").unwrap_or_default().into(),
-        held: matches!(decision.verdict, Verdict::Hold { .. }),
+        held: decision.held_until().is_some(),
         victims: match &decision.verdict {
-            Verdict::Remove { victims, .. } => {
+            Verdict::Remove { victims, .. } | Verdict::Drain { victims, .. } => {
                 Some(victims.iter().map(|pod| pod.key.name.to_string()).collect())
             }
             _ => None,

@@ -1,51 +1,21 @@
-//! The route that sees a ReplicaSet shrink. It refuses a request only to hold it.
+//! The route that sees a workload shrink, or a pod being evicted. It refuses a request only to hold it.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result};
 use axum::extract::State;
 use axum::response::Response;
 use axum::routing::post;
 use quarterdeck_cluster::{Key, Snapshot};
-use quarterdeck_control::api;
-use quarterdeck_control::events::Event;
+use quarterdeck_control::api::FIELD_MANAGER;
 use quarterdeck_control::server::{Routes, Upload, respond};
-use quarterdeck_control::webhooks::scale_down::{PATH, TIMEOUT_SECONDS};
+use quarterdeck_control::webhooks::scale_down::PATH;
 use quarterdeck_formats::admission::{self, AdmissionRequest, Operation, Status};
 use quarterdeck_formats::is_subdomain;
 use quarterdeck_sandbox::Interface;
-use quarterdeck_victims::Workload;
-use serde::Deserialize;
 
-use crate::controller::ScaleDown;
-use crate::decision::Verdict;
-use crate::holds::Hold;
-
-const BUDGET: Duration = Duration::from_secs(TIMEOUT_SECONDS - 1);
-const SETTLE_PATIENCE: Duration = Duration::from_secs(1);
-const MARK_BUDGET: Duration = Duration::from_secs(4);
-
-/// What a ReplicaSet and its `Scale` have in common.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Scaled {
-    metadata: Identity,
-    spec: Size,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Identity {
-    uid: String,
-    resource_version: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Size {
-    replicas: u32,
-}
+use crate::controller::{BUDGET, ScaleDown};
+use crate::scale::Shrinking;
 
 /// `None` when serving saved objects, and every request passes.
 pub fn routes(scale_down: Option<Arc<ScaleDown>>) -> Routes {
@@ -62,10 +32,10 @@ async fn handle(
         if let Some(scale_down) = scale_down {
             let reviewed = tokio::time::timeout(BUDGET, scale_down.intercept(&request)).await;
             match reviewed.context("it took too long").flatten() {
-                Ok(held) => denial = held.map(|message| Status { code: 403, message }),
+                Ok(held) => denial = held,
                 Err(error) => {
                     let error = format!("{error:#}");
-                    tracing::warn!(object = %request, error, "cannot pick the victims of a scale-down");
+                    tracing::warn!(object = %request, error, "cannot guide the removal of pods");
                 }
             }
         }
@@ -75,97 +45,39 @@ async fn handle(
 }
 
 impl ScaleDown {
-    /// Returns why the request is held, if it is.
-    async fn intercept(&self, request: &AdmissionRequest) -> Result<Option<String>> {
-        let Some((workload, replicas)) = self.verify(request).await? else { return Ok(None) };
-        self.model.wait_for(Snapshot::is_synced).await;
-        // The victims of a scale-down just before this one would otherwise be counted again.
-        let has_settled = |it: &Snapshot| workload.pods(it).len() <= workload.replicas() as usize;
-        if !workload
-            .plugins(&self.invoker, &self.invoker.plugins(), &self.model.snapshot())
-            .is_empty()
-        {
-            let _ = tokio::time::timeout(SETTLE_PATIENCE, self.model.wait_for(has_settled)).await;
-        }
-        let held_since = Hold::on(&workload).map(|hold| hold.since);
-        let mut decision = self.decide(&workload, replicas, held_since).await;
-        if let Verdict::Hold { until, .. } = decision.verdict {
-            let mut text = decision.explain();
-            if workload.deployment.is_some() {
-                text += ". Until the hold ends, a rollout cannot finish";
-            }
-            match self.hold(&workload, replicas, until).await {
-                Ok(is_news) => {
-                    if is_news {
-                        self.tell(&workload, "ScaleDownHeld", text.clone());
-                    }
-                    return Ok(Some(text));
-                }
-                Err(error) => {
-                    // A hold with no record would have no end, so this one counts as run out.
-                    let text = format!("Cannot hold the scale-down: {}", api::cause(&error));
-                    self.tell(&workload, "ScaleDownUnguided", text);
-                    decision = self.decide(&workload, replicas, Some(0)).await;
-                }
-            }
-        }
-        match &decision.verdict {
-            Verdict::Abstain | Verdict::Hold { .. } => {}
-            Verdict::Fail(_) => self.tell(&workload, "ScaleDownUnguided", decision.explain()),
-            Verdict::Remove { victims, .. } => {
-                let marking = self.mark(decision.pods().cloned().collect(), victims);
-                let marked = tokio::time::timeout(MARK_BUDGET, marking).await;
-                match marked.context("it took too long").flatten() {
-                    Ok(()) => self.tell(&workload, "VictimsPicked", decision.explain()),
-                    Err(error) => {
-                        let text = format!("Not every victim was marked: {error:#}");
-                        self.tell(&workload, "ScaleDownUnguided", text);
-                    }
-                }
-            }
-        }
-        Ok(None)
-    }
-
-    /// The workload and its new size, if the request is a real scale-down of it as it is now.
-    /// Anyone who can reach the port can send a review, so nothing else in it is believed.
-    async fn verify(&self, request: &AdmissionRequest) -> Result<Option<(Workload, u32)>> {
-        let is_update = request.operation == Operation::Update
-            && (&*request.resource.group, &*request.resource.resource) == ("apps", "replicasets")
-            && request.sub_resource.as_deref().is_none_or(|it| it == "scale");
-        let has_plugins = !self.invoker.plugins().deciding(Interface::ScaleDown).is_empty();
+    /// Returns the denial if the request is held.
+    async fn intercept(&self, request: &AdmissionRequest) -> Result<Option<Status>> {
+        let [picks, drains] = [Interface::ScaleDown, Interface::Drain]
+            .map(|it| !self.invoker.plugins().deciding(it).is_empty());
         let [namespace, name] =
             [&request.namespace, &request.name].map(|it| it.as_deref().unwrap_or_default());
-        if !is_update
-            || request.dry_run
-            || !has_plugins
-            || ![namespace, name].into_iter().all(is_subdomain)
+        if request.dry_run || !(picks || drains) || ![namespace, name].into_iter().all(is_subdomain)
         {
             return Ok(None);
         }
-        let parse =
-            |json: &Option<String>| serde_json::from_str::<Scaled>(json.as_deref().unwrap_or("{}"));
-        let (old, new) = (parse(&request.old_object)?, parse(&request.object)?);
-        if new.spec.replicas >= old.spec.replicas {
-            return Ok(None);
-        }
-        let workload = match Workload::read(&self.client, &Key::new(Some(namespace), name)).await {
-            Ok(workload) => workload,
-            Err(error) if api::status_code(&error) == Some(404) => return Ok(None),
-            Err(error) => return Err(anyhow!("reading the workload: {}", api::cause(&error))),
-        };
-        // A real request about an earlier version cannot be stored, and comes again.
-        let version = &old.metadata.resource_version;
-        let is_current = workload.uid() == old.metadata.uid
-            && workload.replicas() == old.spec.replicas
-            && (version.is_none() || *version == workload.set.metadata.resource_version);
-        Ok(is_current.then_some((workload, new.spec.replicas)))
-    }
-
-    fn tell(&self, workload: &Workload, reason: &'static str, text: String) {
-        let (about, is_warning) = (workload.subject.clone(), reason != "VictimsPicked");
-        let line = quarterdeck_formats::text::one_line(&text, 1000);
-        tracing::info!(workload = %about.key, reason, text = &*line, "scale-down");
-        self.events.record(Event { about, is_warning, action: "ScaleDown", reason, text });
+        self.model.wait_for(Snapshot::is_synced).await;
+        let (key, resource) = (Key::new(Some(namespace), name), &request.resource);
+        let (code, held) =
+            match (&*resource.group, &*resource.resource, request.sub_resource.as_deref()) {
+                // Those who evict try again only after this status.
+                ("", "pods", Some("eviction")) if drains => {
+                    (429, self.hold_eviction(&key, request).await?)
+                }
+                ("apps", kind, None | Some("scale")) if request.operation == Operation::Update => {
+                    // The daemon's own request removes pods that the plugins have released.
+                    let is_own = request.field_manager().as_deref() == Some(FIELD_MANAGER);
+                    match (kind, Shrinking::of(request)?.filter(|_| !is_own)) {
+                        ("replicasets", Some(it)) => {
+                            (403, self.shrink_replica_set(&key, &it).await?)
+                        }
+                        ("statefulsets", Some(it)) if drains => {
+                            (403, self.hold_stateful_set(&key, &it).await?)
+                        }
+                        _ => return Ok(None),
+                    }
+                }
+                _ => return Ok(None),
+            };
+        Ok(held.map(|message| Status { code, message }))
     }
 }

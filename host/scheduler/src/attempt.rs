@@ -23,6 +23,8 @@ pub(crate) struct Attempt {
     pub snapshot: Arc<Snapshot>,
     pub pod: Arc<Pod>,
     pub deadline: Instant,
+    /// See [`Invocation::is_simulated`].
+    pub is_simulated: bool,
 }
 
 impl Attempt {
@@ -136,6 +138,7 @@ impl Attempt {
         let offer = Offer::new(self.snapshot.clone(), self.pod.clone(), nodes, is_queued);
         let invocation =
             Invocation::new(self.snapshot.clone(), self.deadline).with_facts(offer.clone());
+        let invocation = Invocation { is_simulated: self.is_simulated, ..invocation };
         let outcome = self.invoker.invoke(plugin, &invocation, question).await;
         hints.arrivals |= offer.read_pods.load(Ordering::Relaxed);
         hints.totals |= offer.read_totals.load(Ordering::Relaxed);

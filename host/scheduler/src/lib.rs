@@ -12,7 +12,9 @@ mod gang;
 pub mod offline;
 mod preemption;
 mod scheduling;
+mod simulation;
 pub mod together;
 pub mod unreadable;
 
 pub use scheduling::Scheduling;
+pub use simulation::Simulation;

@@ -55,6 +55,7 @@ pub async fn evaluate(scheduling: &Scheduling, manifest: Manifest) -> Result<Opt
     let mut report = Report { source, namespace, name, ..Report::default() };
     let (plugins, deadline) = (scheduling.invoker.plugins(), Instant::now() + BUDGET);
     let attempt = Attempt {
+        is_simulated: false,
         invoker: scheduling.invoker.clone(),
         plugins,
         snapshot,

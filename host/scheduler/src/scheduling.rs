@@ -87,6 +87,7 @@ impl Scheduling {
             plugins,
             pod,
             deadline: Instant::now() + budget,
+            is_simulated: false,
         }
     }
 

@@ -1,10 +1,11 @@
 //! The choice of victims, for scale-downs, preemption and shrinking pools.
 //!
-//! A [`Workload`] opts in to `scale-down` plugins. A [`LoadReader`] reads the load of its pods, and
+//! A workload [opts in](OptIn) to plugins. A [`LoadReader`] reads the load of its pods, and
 //! the [`MatchingPlugins`] then choose.
 
 mod choice;
 mod load;
+mod opt_in;
 mod preemption;
 mod probe;
 mod reading;
@@ -12,6 +13,7 @@ mod workload;
 
 pub use choice::{Chosen, MatchingPlugins, ZONE, abridged};
 pub use load::{LoadReader, Loads};
+pub use opt_in::{OptIn, SERVING};
 pub use preemption::Preemption;
 pub use reading::Reading;
 pub use workload::{Workload, deployment_name, template};

@@ -17,8 +17,8 @@ use quarterdeck_control::api;
 use quarterdeck_formats::load::{self, LoadSource, Probe};
 use quarterdeck_policy::Plugin;
 
+use crate::opt_in::OptIn;
 use crate::probe::Prober;
-use crate::workload::{self, Workload};
 
 /// The loads that could be read, by the name of the pod.
 #[derive(Default)]
@@ -76,7 +76,7 @@ impl LoadReader {
     /// The loads of some of a workload's pods, from the source that it or its plugins name.
     pub async fn read(
         &self,
-        workload: &Workload,
+        workload: &OptIn,
         plugins: &[Arc<Plugin>],
         pods: &[Arc<Pod>],
     ) -> Loads {
@@ -99,14 +99,14 @@ impl LoadReader {
 
     async fn probe(
         &self,
-        workload: &Workload,
+        workload: &OptIn,
         probe: Probe,
         pods: &[Arc<Pod>],
         loads: &mut Loads,
     ) -> Result<()> {
         let (port, probe) = (workload.port(&probe.port)?, &probe);
         let mut readings = FuturesUnordered::from_iter(pods.iter().map(|pod| async move {
-            let load = match pod.replica.as_ref().and_then(|replica| replica.address) {
+            let load = match pod.address {
                 Some(ip) => self.prober.read(SocketAddr::new(ip, port), probe, &pod.key.name).await,
                 None => Err(anyhow!("it has no address yet")),
             };
@@ -119,14 +119,11 @@ impl LoadReader {
     }
 
     /// The model keeps no annotations, and these must be fresh anyway.
-    async fn list(&self, workload: &Workload, key: &str, loads: &mut Loads) -> Result<()> {
-        let template = workload::template(&workload.set).and_then(|it| it.metadata.as_ref());
-        let labels = template.iter().flat_map(|metadata| &metadata.labels).flatten();
-        let selector =
-            Vec::from_iter(labels.map(|(key, value)| format!("{key}={value}"))).join(",");
+    async fn list(&self, workload: &OptIn, key: &str, loads: &mut Loads) -> Result<()> {
+        let selector = workload.template_selector();
         let api = Api::<k8s_openapi::api::core::v1::Pod>::namespaced(
             self.client.clone(),
-            &workload.key.namespace,
+            &workload.namespace,
         );
         let listed = api.list_metadata(&ListParams::default().labels(&selector)).await;
         for pod in listed.map_err(|error| anyhow!("listing the pods: {}", api::cause(&error)))? {

@@ -119,11 +119,16 @@ impl Preemption<'_> {
         let Ok(workload) = Workload::read(&load_reader.client, &owner).await else {
             return Vec::new();
         };
-        let plugins = workload.plugins(self.invoker, self.plugins, self.snapshot);
+        let plugins = workload.opt_in.plugins(
+            self.invoker,
+            self.plugins,
+            self.snapshot,
+            Interface::ScaleDown,
+        );
         if plugins.is_empty() {
             return Vec::new();
         }
-        let loads = load_reader.read(&workload, &plugins, &pods).await;
+        let loads = load_reader.read(&workload.opt_in, &plugins, &pods).await;
         pods.iter().filter_map(|pod| Some((pod.key.clone(), loads.of(pod)?))).collect()
     }
 }

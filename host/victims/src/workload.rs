@@ -1,23 +1,15 @@
-//! A ReplicaSet with its Deployment: whether it has opted in, and where its pods' load is read.
+//! A ReplicaSet with its Deployment, and the workload of any pod.
 
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet};
-use k8s_openapi::api::core::v1::PodTemplateSpec;
+use k8s_openapi::api::apps::v1::{Deployment, ReplicaSet, StatefulSet};
+use k8s_openapi::api::core::v1::{self, PodTemplateSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use quarterdeck_cluster::{Key, Pod, Snapshot};
 use quarterdeck_control::events::Subject;
-use quarterdeck_formats::Labels;
-use quarterdeck_formats::load::LoadSource;
-use quarterdeck_policy::{Invoker, Plugin, PluginSet};
-use quarterdeck_sandbox::Interface;
 
-/// Opts a workload in, and names its load source.
-const LOAD: &str = "quarterdeck.dev/load";
-
-const KNATIVE_REVISION: &str = "serving.knative.dev/revision";
+use crate::opt_in::OptIn;
 
 /// A ReplicaSet, and the Deployment that owns it.
 pub struct Workload {
@@ -29,7 +21,8 @@ pub struct Workload {
     pub deployment: Option<Deployment>,
     /// What people know it as: the Deployment, if there is one.
     pub subject: Subject,
-    labels: Labels,
+    /// Whether plugins have a say about its pods.
+    pub opt_in: OptIn,
 }
 
 impl Workload {
@@ -45,11 +38,12 @@ impl Workload {
         };
         let uid = top.uid.as_deref().unwrap_or_default();
         let subject = Subject::new("apps/v1", kind, key_of(top), uid);
-        let template = template(&set).and_then(|template| template.metadata.as_ref());
-        let labels =
-            [Some(top), template].into_iter().flatten().flat_map(|it| &it.labels).flatten();
-        let labels = labels.map(|(key, value)| (key.as_str(), value.as_str())).collect();
-        Self { key: key_of(&set.metadata), set, deployment, subject, labels }
+        let selector = deployment.as_ref().and_then(|it| Some(&it.spec.as_ref()?.selector));
+        let selector = selector.or(set.spec.as_ref().map(|it| &it.selector));
+        // A Deployment's annotations are copied to its ReplicaSet but never taken off again, so the
+        // copy does not count.
+        let opt_in = OptIn::new(top, template(&set).cloned().unwrap_or_default(), selector);
+        Self { key: key_of(&set.metadata), set, deployment, subject, opt_in }
     }
 
     /// Reads a ReplicaSet and its Deployment from the API server.
@@ -91,72 +85,32 @@ impl Workload {
         };
         snapshot.pods().filter(is_member).cloned().collect()
     }
+}
 
-    /// The plugins that it has opted in to, in their order.
-    pub fn plugins(
-        &self,
-        invoker: &Invoker,
-        all: &PluginSet,
-        snapshot: &Snapshot,
-    ) -> Vec<Arc<Plugin>> {
-        let applies = |plugin: &&Arc<Plugin>| {
-            (self.annotation().is_some() || self.is_selected_by(plugin))
-                && invoker.selects(
-                    &plugin.config().matching,
-                    snapshot,
-                    &self.key.namespace,
-                    &self.labels,
-                )
-        };
-        all.deciding(Interface::ScaleDown).into_iter().filter(applies).cloned().collect()
+impl OptIn {
+    /// That of a StatefulSet.
+    pub fn of_stateful_set(set: &StatefulSet) -> Self {
+        let template = set.spec.as_ref().map(|it| it.template.clone()).unwrap_or_default();
+        Self::new(&set.metadata, template, set.spec.as_ref().map(|it| &it.selector))
     }
 
-    /// Where its pods' load is read.
-    pub fn load_source(&self, plugins: &[Arc<Plugin>]) -> Result<LoadSource> {
-        if let Some(own) = self.annotation() {
-            return own.parse().context(LOAD);
+    /// That of a pod's ReplicaSet or StatefulSet. Any other pod speaks for itself.
+    pub async fn of_pod(client: &Client, pod: &v1::Pod) -> kube::Result<Self> {
+        let namespace = pod.namespace().unwrap_or_default();
+        let mut owners = pod.owner_references().iter().filter(|it| it.api_version == "apps/v1");
+        match owners.find(|it| it.controller == Some(true)).map(|it| (&*it.kind, &it.name)) {
+            Some(("ReplicaSet", name)) => {
+                Ok(Workload::read(client, &Key::new(Some(&namespace), name)).await?.opt_in)
+            }
+            Some(("StatefulSet", name)) => {
+                let sets = Api::namespaced(client.clone(), &namespace);
+                Ok(Self::of_stateful_set(&sets.get(name).await?))
+            }
+            _ => {
+                let template = PodTemplateSpec { metadata: None, spec: pod.spec.clone() };
+                Ok(Self::new(&pod.metadata, template, None))
+            }
         }
-        // A monitored plugin's source must not change what those that enforce are told.
-        let any_enforces = plugins.iter().any(|plugin| plugin.is_enforcing());
-        let leading = plugins.iter().filter(|plugin| plugin.is_enforcing() == any_enforces);
-        let mut selecting = leading.filter(|plugin| self.is_selected_by(plugin));
-        let given = selecting.find_map(|plugin| plugin.config().workloads.load.clone());
-        let source =
-            given.or_else(|| self.labels.get(KNATIVE_REVISION).map(|_| LoadSource::knative()));
-        source.with_context(|| format!("no source is named in {LOAD} or `workloads.load`"))
-    }
-
-    /// The number of a port of its pods.
-    pub fn port(&self, port: &str) -> Result<u16> {
-        let spec = template(&self.set).and_then(|template| template.spec.as_ref());
-        let number = port.parse::<u16>().ok();
-        // On the host's network, any other port at the pod's address belongs to someone else.
-        if let Some(number) = number.filter(|_| spec.is_none_or(|it| it.host_network != Some(true)))
-        {
-            return Ok(number);
-        }
-        let containers = spec
-            .iter()
-            .flat_map(|it| it.containers.iter().chain(it.init_containers.iter().flatten()));
-        let declared = containers.flat_map(|container| container.ports.iter().flatten());
-        let mut matching = declared.filter(|it| {
-            it.name.as_deref() == Some(port) || number.map(i32::from) == Some(it.container_port)
-        });
-        let found = matching.next().and_then(|it| u16::try_from(it.container_port).ok());
-        found.with_context(|| format!("no container declares the port {port}"))
-    }
-
-    fn is_selected_by(&self, plugin: &Plugin) -> bool {
-        plugin.config().workloads.selector.as_ref().is_some_and(|it| it.matches(&self.labels))
-    }
-
-    /// A Deployment's annotations are copied to its ReplicaSet but never taken off again, so the
-    /// copy does not count. The template comes first, since it says what these very pods offer.
-    fn annotation(&self) -> Option<&str> {
-        let top = self.deployment.as_ref().map_or(&self.set.metadata, |it| &it.metadata);
-        let template = template(&self.set).and_then(|template| template.metadata.as_ref());
-        let mut places = [template, Some(top)].into_iter().flatten();
-        places.find_map(|metadata| Some(metadata.annotations.as_ref()?.get(LOAD)?.as_str()))
     }
 }
 

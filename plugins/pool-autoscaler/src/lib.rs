@@ -1,6 +1,9 @@
 //! Starts nodes when enough jobs wait, or one has waited long enough, and gives idle ones back.
+//! Also prefers the cheapest pool, and empties nodes that are little used.
 
+mod consolidation;
 mod packing;
+mod price;
 #[cfg(test)]
 mod tests;
 
@@ -8,7 +11,7 @@ use quarterdeck_sdk::pool_sizing::{Node, NodeState, Plan, Pool};
 use quarterdeck_sdk::{Instant, Period, Result, host};
 use serde::Deserialize;
 
-use crate::packing::{Bins, Job};
+use crate::packing::Job;
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
@@ -21,6 +24,14 @@ struct Settings {
     /// Lets all jobs queue for a single node.
     sequential: bool,
     idle_time: Period,
+    /// A node whose jobs request less than this share of it is worth emptying.
+    consolidate_below: f64,
+    /// How long ago its newest job must have come.
+    consolidate_after: Period,
+    /// How long a job that was moved is left where it is.
+    move_again_after: Period,
+    /// The greatest load that counts as idle.
+    idle_load: f64,
 }
 
 impl Default for Settings {
@@ -31,6 +42,10 @@ impl Default for Settings {
             urgent_above: None,
             sequential: false,
             idle_time: Period::minutes(10),
+            consolidate_below: 0.5,
+            consolidate_after: Period::minutes(10),
+            move_again_after: Period::minutes(24 * 60),
+            idle_load: 0.0,
         }
     }
 }
@@ -38,18 +53,17 @@ impl Default for Settings {
 fn validate(settings: &Settings) -> Result<()> {
     if settings.batch_size == 0 {
         return Err("`batchSize` must be 1 or more".into());
+    } else if !(0.0..=1.0).contains(&settings.consolidate_below) {
+        return Err("`consolidateBelow` must be from 0 to 1".into());
     }
     Ok(())
 }
 
 fn size(pool: &Pool, settings: &Settings) -> Result<Plan> {
-    let (now, mut jobs) = (host::now(), packing::jobs(pool));
-    // The host has left out the pods that fit a ready node, by the scheduler's own rules.
-    let booting = pool.nodes.iter().filter(|node| node.state == NodeState::Booting);
-    let mut bins = Bins::new(pool, booting.map(|node| &node.free[..]));
+    let (now, (mut jobs, nodes)) = (host::now(), packing::shortfall(pool));
     let is_at_work = |node: &Node| node.state != NodeState::Leaving && node.idle_since.is_none();
     let has_queue = settings.sequential && pool.nodes.iter().any(is_at_work);
-    jobs.retain(|job| !has_queue && !bins.place(job));
+    jobs.retain(|_| !has_queue);
 
     let expiry = |node: &Node| Some(node.idle_since?.saturating_add(settings.idle_time.0));
     let (expired, mut deadlines): (Vec<Instant>, _) =
@@ -57,7 +71,10 @@ fn size(pool: &Pool, settings: &Settings) -> Result<Plan> {
     let mut plan = Plan {
         add: 0,
         remove: expired.len() as u32,
-        reason: format!("idle for {}", settings.idle_time),
+        reason: match expired.is_empty() && has_queue {
+            true => "jobs queue for one node".into(),
+            false => format!("idle for {}", settings.idle_time),
+        },
         ask_again: None,
     };
     // An idle node that none of the jobs can use goes first, as it may be all that the maximum allows.
@@ -66,9 +83,15 @@ fn size(pool: &Pool, settings: &Settings) -> Result<Plan> {
         match reason_to_start(&jobs, now >= deadline, settings) {
             Some(reason) => {
                 let most = if settings.sequential { 1 } else { pool.maximum };
-                (plan.add, plan.reason) = (packing::nodes_for(pool, &jobs, most), reason);
+                (plan.add, plan.reason) = (nodes.min(most), reason);
             }
-            None => deadlines.push(deadline),
+            None => {
+                deadlines.push(deadline);
+                plan.reason = format!(
+                    "it waits for {} jobs, or for {}",
+                    settings.batch_size, settings.max_wait
+                );
+            }
         }
     }
     Ok(Plan { ask_again: deadlines.into_iter().min().map(|at| at - now), ..plan })
@@ -88,4 +111,6 @@ quarterdeck_sdk::plugin! {
     settings: Settings,
     validate: validate,
     pool_sizing: size,
+    pool_choice: price::prefer,
+    consolidation: consolidation::vacate,
 }

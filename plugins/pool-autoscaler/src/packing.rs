@@ -1,7 +1,7 @@
-//! First fit, largest first.
+//! How many new nodes the jobs take. Where the host has not placed them, it is first fit, largest first.
 
-use quarterdeck_sdk::pool_sizing::Pool;
-use quarterdeck_sdk::{Amount, Instant};
+use quarterdeck_sdk::pool_sizing::{NodeState, Pool};
+use quarterdeck_sdk::{Amount, Instant, simulation};
 
 /// A pending pod, or a claim that has no node yet.
 pub struct Job {
@@ -11,16 +11,36 @@ pub struct Job {
     needs: Option<Vec<i64>>,
 }
 
-/// Claims first, and then by the largest share of a node that each takes.
-pub fn jobs(pool: &Pool) -> Vec<Job> {
+/// The jobs that no booting node takes, and how many new nodes they need.
+pub fn shortfall(pool: &Pool) -> (Vec<Job>, u32) {
+    let booting = pool.nodes.iter().filter(|node| node.state == NodeState::Booting);
+    let mut bins = Bins::new(pool, booting.map(|node| &node.free[..]));
+    let Some(shortfall) = simulation::pool_shortfall() else {
+        let mut jobs = jobs(pool);
+        jobs.retain(|job| !bins.place(job));
+        let nodes = nodes_for(pool, &jobs, pool.maximum);
+        return (jobs, nodes);
+    };
+    let mut jobs = Vec::from_iter(claims(pool).filter(|job| !bins.place(job)));
+    let nodes = shortfall.nodes.saturating_add(jobs.len() as u32);
+    let pods = shortfall.pods.iter().filter_map(|&at| pool.pending.get(at as usize));
+    jobs.extend(pods.map(|pod| Job { created: pod.created, priority: pod.priority, needs: None }));
+    (jobs, nodes)
+}
+
+fn claims(pool: &Pool) -> impl Iterator<Item = Job> {
     let claims = pool.claims.iter().filter(|claim| claim.node.is_none());
-    let claims = claims.map(|claim| Job { created: claim.created, priority: 0, needs: None });
+    claims.map(|claim| Job { created: claim.created, priority: 0, needs: None })
+}
+
+/// Claims first, and then by the largest share of a node that each takes.
+fn jobs(pool: &Pool) -> Vec<Job> {
     let pods = pool.pending.iter().map(|pod| {
         let needs =
             pool.room.iter().map(|it| if it.name == "pods" { 1 } else { pod.request(&it.name) });
         Job { created: pod.created, priority: pod.priority, needs: Some(needs.collect()) }
     });
-    let mut jobs: Vec<_> = claims.chain(pods).collect();
+    let mut jobs: Vec<_> = claims(pool).chain(pods).collect();
     jobs.sort_by_cached_key(|job| {
         let shares = job
             .needs
@@ -35,7 +55,7 @@ pub fn jobs(pool: &Pool) -> Vec<Job> {
 }
 
 /// How many new nodes these jobs take, up to `most`.
-pub fn nodes_for(pool: &Pool, jobs: &[Job], most: u32) -> u32 {
+fn nodes_for(pool: &Pool, jobs: &[Job], most: u32) -> u32 {
     let mut bins = Bins::new(pool, std::iter::empty());
     for job in jobs {
         if bins.used.len() >= most as usize {
@@ -49,7 +69,7 @@ pub fn nodes_for(pool: &Pool, jobs: &[Job], most: u32) -> u32 {
     bins.used.len() as u32
 }
 
-pub struct Bins<'a> {
+struct Bins<'a> {
     pool: &'a Pool,
     /// One row for each bin.
     free: Vec<i64>,
@@ -59,14 +79,14 @@ pub struct Bins<'a> {
 }
 
 impl<'a> Bins<'a> {
-    pub fn new<'b>(pool: &'a Pool, rooms: impl Iterator<Item = &'b [Amount]>) -> Self {
+    fn new<'b>(pool: &'a Pool, rooms: impl Iterator<Item = &'b [Amount]>) -> Self {
         let mut bins = Self { pool, free: Vec::new(), used: Vec::new(), last: (None, 0) };
         rooms.for_each(|room| bins.add(room));
         bins
     }
 
     /// Returns whether it fitted.
-    pub fn place(&mut self, job: &Job) -> bool {
+    fn place(&mut self, job: &Job) -> bool {
         if self.last.0 != job.needs {
             self.last = (job.needs.clone(), 0);
         }

@@ -1,4 +1,7 @@
+use quarterdeck_sdk::consolidation::{Occupancy, OccupiedNode};
+use quarterdeck_sdk::pool_choice::{Offer, Tender};
 use quarterdeck_sdk::pool_sizing::Claim;
+use quarterdeck_sdk::simulation::Shortfall;
 use quarterdeck_sdk::{Amount, Pod, testing};
 use serde_json::{Value, json};
 
@@ -102,4 +105,65 @@ fn an_idle_node_that_no_pending_job_fits_is_replaced_and_not_kept_for_them() {
             (0, 1, None)
         );
     }
+}
+
+#[test]
+fn the_hosts_placement_counts_and_not_the_requests() {
+    let pool = pool(&[node(NodeState::Booting, None)], &[1; 4]);
+    testing::set_pool_shortfall(Some(Shortfall { pods: vec![1, 2, 3], nodes: 3 }));
+    assert_eq!([plan(&pool, &json!({})).0, plan(&pool, &json!({"batchSize": 4})).0], [3, 0]);
+}
+
+#[test]
+fn the_pool_that_costs_least_for_all_the_pods_comes_first_unless_it_keeps_failing() {
+    let order = |cpu, driver_failures| {
+        let offer = |price, cpu| {
+            let (name, labels, available, driver_failures, join_failures) = Default::default();
+            Offer {
+                name,
+                price,
+                labels,
+                free: room(cpu),
+                available,
+                driver_failures,
+                join_failures,
+            }
+        };
+        let offers = vec![
+            offer(None, 10),
+            Offer { driver_failures, ..offer(Some(5.0), 100) },
+            offer(Some(1.0), 10),
+        ];
+        price::prefer(&Tender { requests: room(cpu), offers }, &Settings::default())
+            .unwrap()
+            .unwrap()
+    };
+    assert_eq!([order(10, 0), order(90, 1), order(90, 2)], [[2, 1, 0], [1, 2, 0], [2, 0, 1]]);
+}
+
+#[test]
+fn only_a_settled_node_with_few_and_idle_jobs_is_emptied() {
+    let node = |cpu| {
+        let (name, newest_job, moved, loads) = Default::default();
+        OccupiedNode {
+            name,
+            size: room(10),
+            requested: room(cpu)[..1].into(),
+            newest_job,
+            moved,
+            loads,
+        }
+    };
+    let nodes = vec![
+        node(4),
+        node(5),
+        OccupiedNode { loads: vec![Some(0.0)], ..node(2) },
+        OccupiedNode { loads: vec![Some(1.0)], ..node(1) },
+        OccupiedNode { loads: vec![None], ..node(1) },
+        OccupiedNode { newest_job: NOW - MINUTE, ..node(1) },
+        OccupiedNode { moved: Some(NOW - 60 * MINUTE), ..node(1) },
+    ];
+    testing::set_now(NOW);
+    let pool = Occupancy { name: "pool".into(), nodes };
+    assert_eq!(consolidation::vacate(&pool, &Settings::default()).unwrap(), [2, 0]);
 }

@@ -15,6 +15,7 @@ wit_bindgen::generate!({
         import quarterdeck:policy/workload@0.1.0;
         import quarterdeck:policy/usage@0.1.0;
         import quarterdeck:policy/gang@0.1.0;
+        import quarterdeck:policy/simulation@0.1.0;
     }",
     generate_all,
     additional_derives: [PartialEq],
@@ -97,5 +98,26 @@ exported!(
     "export_preemption",
     "quarterdeck_sdk::bindings::preemption",
     "package quarterdeck:sdk; world only-preemption { export quarterdeck:policy/preemption@0.1.0; }",
+    "quarterdeck:policy/types@0.1.0"
+);
+exported!(
+    drain,
+    "export_drain",
+    "quarterdeck_sdk::bindings::drain",
+    "package quarterdeck:sdk; world only-drain { export quarterdeck:policy/drain@0.1.0; }",
+    "quarterdeck:policy/types@0.1.0"
+);
+exported!(
+    pool_choice,
+    "export_pool_choice",
+    "quarterdeck_sdk::bindings::pool_choice",
+    "package quarterdeck:sdk; world only-pool-choice { export quarterdeck:policy/pool-choice@0.1.0; }",
+    "quarterdeck:policy/types@0.1.0"
+);
+exported!(
+    consolidation,
+    "export_consolidation",
+    "quarterdeck_sdk::bindings::consolidation",
+    "package quarterdeck:sdk; world only-consolidation { export quarterdeck:policy/consolidation@0.1.0; }",
     "quarterdeck:policy/types@0.1.0"
 );

@@ -21,6 +21,9 @@ use crate::bindings::quarterdeck::policy::host;
 /// | `gang_scheduling` | `fn(&Members, &Nodes, &S) -> Result<Scope>` |
 /// | `queue_sort` | `fn(&[Pod], &S) -> Result<usize>` |
 /// | `preemption` | `fn(&Contest, &S) -> Result<Ranking>` |
+/// | `drain` | `fn(&Removal, &S) -> Result<Option<Schedule>>` |
+/// | `pool_choice` | `fn(&Tender, &S) -> Result<Option<Vec<u32>>>` |
+/// | `consolidation` | `fn(&Occupancy, &S) -> Result<Vec<u32>>` |
 ///
 /// The plugin's version and summary are the `version` and `description` of its `Cargo.toml`.
 #[macro_export]
@@ -37,6 +40,9 @@ macro_rules! plugin {
         $(, gang_scheduling: $confine:expr)?
         $(, queue_sort: $next:expr)?
         $(, preemption: $rank:expr)?
+        $(, drain: $pace:expr)?
+        $(, pool_choice: $prefer:expr)?
+        $(, consolidation: $vacate:expr)?
         $(,)?
     ) => {
         // Natively nothing is exported, but the functions are still type-checked.
@@ -174,6 +180,42 @@ macro_rules! plugin {
                 }
                 #[cfg(target_arch = "wasm32")]
                 wit::preemption::export_preemption!(Exported);
+            )?
+
+            $(
+                impl wit::drain::exports::quarterdeck::policy::drain::Guest for Exported {
+                    fn pace(
+                        removal: $crate::drain::Removal,
+                    ) -> Answer<Option<$crate::drain::Schedule>, String> {
+                        with_settings(|settings: &$settings| $pace(&removal, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::drain::export_drain!(Exported);
+            )?
+
+            $(
+                impl wit::pool_choice::exports::quarterdeck::policy::pool_choice::Guest for Exported {
+                    fn prefer(
+                        tender: $crate::pool_choice::Tender,
+                    ) -> Answer<Option<Vec<u32>>, String> {
+                        with_settings(|settings: &$settings| $prefer(&tender, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::pool_choice::export_pool_choice!(Exported);
+            )?
+
+            $(
+                impl wit::consolidation::exports::quarterdeck::policy::consolidation::Guest for Exported {
+                    fn vacate(
+                        occupancy: $crate::consolidation::Occupancy,
+                    ) -> Answer<Vec<u32>, String> {
+                        with_settings(|settings: &$settings| $vacate(&occupancy, settings))
+                    }
+                }
+                #[cfg(target_arch = "wasm32")]
+                wit::consolidation::export_consolidation!(Exported);
             )?
         };
     };

@@ -58,6 +58,7 @@ pub mod objects;
 mod patch;
 mod period;
 pub mod scheduling;
+pub mod simulation;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 mod types;
@@ -85,6 +86,27 @@ pub mod scale_down {
 pub mod pool_sizing {
     pub use crate::bindings::pool_sizing::exports::quarterdeck::policy::pool_sizing::{
         Claim, Node, NodeState, Plan, Pool,
+    };
+}
+
+/// Deciding when the pods of a scale-down or an eviction may go.
+pub mod drain {
+    pub use crate::bindings::drain::exports::quarterdeck::policy::drain::{
+        Cause, Removal, Schedule, Step, Victim,
+    };
+}
+
+/// Choosing among the pools that could take some pods.
+pub mod pool_choice {
+    pub use crate::bindings::pool_choice::exports::quarterdeck::policy::pool_choice::{
+        Offer, Tender,
+    };
+}
+
+/// Choosing the nodes that a pool empties.
+pub mod consolidation {
+    pub use crate::bindings::consolidation::exports::quarterdeck::policy::consolidation::{
+        Occupancy, OccupiedNode,
     };
 }
 

@@ -1,5 +1,6 @@
 //! A pool with the command driver, on the real control plane with the real kube-scheduler.
 
+mod mixed;
 mod month;
 
 use std::time::{Duration, Instant, SystemTime};
@@ -28,6 +29,9 @@ pub struct Options {
     /// Times that the pool grows and shrinks, once undisturbed and once under faults
     #[arg(long, default_value_t = 100, value_parser = value_parser!(u32).range(1..))]
     cycles: u32,
+    /// Minutes of the mixed workload, each of which takes a second
+    #[arg(long, default_value_t = 120, value_parser = value_parser!(u32).range(5..))]
+    minutes: u32,
 }
 
 struct Rig {
@@ -39,6 +43,7 @@ struct Rig {
 pub async fn run(options: &Options) -> Result<Report> {
     let (mut report, mut rng) = (Report::new("A node pool"), ChaCha8Rng::seed_from_u64(1));
     month::measure(&mut rng, &mut report)?;
+    mixed::measure(options.minutes, &mut report).await?;
 
     let mut cluster = ControlPlane::start().await?;
     cluster.start_scheduler("default-scheduler", &json!({})).await?;

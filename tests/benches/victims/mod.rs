@@ -1,6 +1,7 @@
 //! Scale-downs by the real controllers, of pods that are real HTTP servers.
 
 mod latency;
+mod live;
 mod traffic;
 
 use anyhow::{Result, ensure};
@@ -27,9 +28,22 @@ pub struct Options {
     /// Pods in the ReplicaSet whose scale-down is timed
     #[arg(long, default_value_t = 1000, value_parser = value_parser!(u32).range(20..))]
     large: u32,
+    /// Only the run with real requests
+    #[arg(long)]
+    only_live: bool,
 }
 
 pub async fn run(options: &Options) -> Result<Report> {
+    let mut report = Report::new(format!("Scaling from {PODS} pods to {}", PODS - STEP));
+    if !options.only_live {
+        with_given_loads(options, &mut report).await?;
+    }
+    live::measure(options.rounds as usize / 2, &mut report).await?;
+    Ok(report)
+}
+
+/// 10 to 15 of the pods are idle.
+async fn with_given_loads(options: &Options, report: &mut Report) -> Result<()> {
     let (rounds, mut rng) = (options.rounds as usize, ChaCha8Rng::seed_from_u64(1));
     let mut cluster = ControlPlane::start().await?;
     cluster.admin.create_all((0..30).map(|at| objects::node(&format!("node-{at}")))).await?;
@@ -38,8 +52,6 @@ pub async fn run(options: &Options) -> Result<Report> {
     let daemon = Daemon::on(&cluster).plugin("deletion-cost").create_webhooks().start().await?;
     let mut off = Workload::create(&cluster, "off", PODS, &json!({})).await?;
     let mut on = Workload::create(&cluster, "on", PODS, &opted_in()).await?;
-    let mut report =
-        Report::new(format!("Scaling from {PODS} pods to {}, with 10 to 15 idle", PODS - STEP));
     report.add("deletions", "Deletions with the feature off, and on", (rounds * STEP) as f64);
 
     let killed = busy_killed(&cluster, &mut off, rounds, &mut rng).await?;
@@ -90,9 +102,9 @@ pub async fn run(options: &Options) -> Result<Report> {
         let title = format!("Percent killed busy, with a request a pod a second, feature {how}");
         report.add(&format!("missed_percent_with_traffic{key}"), &title, percent(killed));
     }
-    latency::measure(&cluster, options, &mut rng, &mut report).await?;
+    latency::measure(&cluster, options, &mut rng, report).await?;
     ensure!(daemon.metric("quarterdeck_failures_total", &[]).await? == 0.0, "the plugin failed");
-    Ok(report)
+    Ok(())
 }
 
 fn opted_in() -> Value {

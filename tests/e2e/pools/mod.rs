@@ -1,8 +1,12 @@
 //! Node pools, with the real kube-scheduler.
 
+mod cluster_api;
+mod consolidation;
 mod faults;
 mod lost_state;
+mod node_pools;
 mod offline;
+mod placing;
 mod sizing;
 mod tofu;
 
@@ -16,9 +20,10 @@ const PLUGIN: &str = "pool-autoscaler";
 const EAGER: &str = "settings: {idleTime: 1s}";
 
 struct Rig {
+    // It stops first, so that the end of its log is about the test.
+    daemon: Daemon,
     cluster: ControlPlane,
     cloud: Cloud,
-    daemon: Daemon,
     pool: String,
 }
 

@@ -1,5 +1,6 @@
 //! Scale-downs by the real Deployment and ReplicaSet controllers.
 
+mod draining;
 mod holds;
 mod marks;
 mod offline;
@@ -22,7 +23,12 @@ const PATIENT: &str = "scaleDown: {probeBudget: 3s, settleTime: 500ms}";
 async fn start(yaml: &str) -> Result<(ControlPlane, Daemon)> {
     let mut cluster = ControlPlane::start().await?;
     cluster.admin.create(&objects::node("a")).await?;
-    cluster.start_controllers_with(&["deployment", "replicaset"], &["--v=2"]).await?;
+    cluster
+        .start_controllers_with(
+            &["deployment", "replicaset", "statefulset", "disruption"],
+            &["--v=2"],
+        )
+        .await?;
     cluster.start_kubelets().await?;
     let daemon = Daemon::on(&cluster)
         .plugin_with(PLUGIN, yaml)

@@ -4,10 +4,10 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use quarterdeck_testbed::http::Certificate;
 use quarterdeck_testbed::objects::{self, GPU, gpu_node, merged};
-use quarterdeck_testbed::{ControlPlane, Daemon, Process, Scratch, eventually, free_address};
+use quarterdeck_testbed::{
+    ControlPlane, Daemon, Neighbour, Process, Scratch, eventually, free_address,
+};
 use quarterdeck_tools::programs;
 use serde_json::{Value, json};
 
@@ -88,35 +88,11 @@ async fn start_kueue(
     program: &Path,
     manifests: &Path,
 ) -> Result<(Process, Scratch)> {
-    let (admin, files, address) = (&cluster.admin, Scratch::new()?, free_address()?);
-    let authority = BASE64_STANDARD.encode(Certificate::generate(&files)?.pem);
-    let read = async |path: &str| -> Result<Vec<Value>> {
-        let path = manifests.join(path).display().to_string();
-        let json = admin.kubectl(&["create", "--dry-run=client", "-o=json", "-f", &path]).await?;
-        Ok(serde_json::Deserializer::from_str(&json).into_iter().collect::<Result<_, _>>()?)
-    };
-    for mut definition in read("crd/bases").await? {
-        // Kueue starts only once it has put its CA there. With one version, nothing is converted.
-        let webhook = json!({"clientConfig": {"url": format!("https://{address}/convert")}, "conversionReviewVersions": ["v1"]});
-        definition["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
-        definition["spec"]["versions"].as_array_mut().unwrap().retain(|it| it["storage"] == true);
-        admin.create(&definition).await?;
-    }
-    admin.kubectl(&["wait", "--for=condition=Established", "crd", "--all"]).await?;
+    let admin = &cluster.admin;
+    let Neighbour { files, address } =
+        Neighbour::install(admin, manifests, &["batch", "kueue.x-k8s.io"]).await?;
     admin.create(&objects::namespace(SYSTEM)).await?;
     admin.create(&objects::reference("v1", "Secret", SYSTEM, "kueue-webhook-server-cert")).await?;
-    for mut configuration in read("webhook/manifests.yaml").await? {
-        let webhooks = configuration["webhooks"].as_array_mut().unwrap();
-        webhooks.retain(|it| {
-            matches!(it["rules"][0]["apiGroups"][0].as_str(), Some("batch" | "kueue.x-k8s.io"))
-        });
-        for client in webhooks.iter_mut().map(|it| &mut it["clientConfig"]) {
-            let url = format!("https://{address}{}", client["service"]["path"].as_str().unwrap());
-            *client = json!({"url": url, "caBundle": authority});
-        }
-        admin.create(&configuration).await?;
-    }
-
     let config = json!({
         "apiVersion": "config.kueue.x-k8s.io/v1beta2",
         "kind": "Configuration",

@@ -6,6 +6,7 @@ mod etcd;
 mod turn;
 
 use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -18,7 +19,7 @@ use self::credentials::Credentials;
 use self::etcd::Etcd;
 use self::turn::Turn;
 use crate::objects::merged;
-use crate::{Process, Scratch, User, chart, kubelets, retry_taken_ports};
+use crate::{Network, Process, Scratch, User, chart, kubelets, network, retry_taken_ports};
 
 /// Requests a second, and in a burst, for each component: more than the API server can take.
 const RATE_LIMIT: u32 = 10_000;
@@ -151,7 +152,14 @@ impl ControlPlane {
         serves: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Result<()> {
         let user = self.user(credentials::KUBELETS).await?;
-        self.kubelets.spawn(kubelets::run(user, serves));
+        self.kubelets.spawn(kubelets::run(user, Ipv4Addr::new(127, 1, 0, 1), serves));
+        Ok(())
+    }
+
+    /// Like [`start_kubelets`](Self::start_kubelets), with addresses that a Service can lead to.
+    pub async fn start_kubelets_in(&mut self, _: &Network) -> Result<()> {
+        let user = self.user(credentials::KUBELETS).await?;
+        self.kubelets.spawn(kubelets::run(user, network::POD_ADDRESSES, |_| true));
         Ok(())
     }
 

@@ -151,9 +151,17 @@ impl DaemonBuilder {
         let Some((admin, values)) = &self.chart else { return Ok(()) };
         let config: Value = config::parse(self.config.as_deref().unwrap_or("{}").as_bytes())?;
         let mut derived = json!({"config": {"scheduler": {"enabled": true}}, "plugins": {}});
-        for key in ["scheduler", "audit", "pools", "capacity", "gatekeeper", "policyExceptions"]
-            .into_iter()
-            .filter(|key| !config[key].is_null())
+        for key in [
+            "scheduler",
+            "audit",
+            "pools",
+            "poolDrivers",
+            "capacity",
+            "gatekeeper",
+            "policyExceptions",
+        ]
+        .into_iter()
+        .filter(|key| !config[key].is_null())
         {
             json_patch::merge(&mut derived["config"][key], &config[key]);
         }

@@ -14,6 +14,8 @@ const TOFU_VERSION: &str = "1.11.5";
 pub const KNATIVE_VERSION: &str = "0.48.2";
 /// The release of Kueue.
 pub const KUEUE_VERSION: &str = "0.17.0";
+/// The release of Cluster API.
+pub const CLUSTER_API_VERSION: &str = "1.13.5";
 
 /// What a control plane is made of.
 pub const KUBERNETES_PROGRAMS: [&str; 5] =
@@ -114,11 +116,25 @@ pub fn knative() -> Result<PathBuf> {
 /// The path of Kueue, and the folder of the manifests that install it.
 pub fn kueue() -> Result<(PathBuf, PathBuf)> {
     let bin = from_go_module("kueue", KUEUE_VERSION, &["sigs.k8s.io/kueue/cmd/kueue".into()])?;
-    let module = format!("sigs.k8s.io/kueue@v{KUEUE_VERSION}");
+    Ok((
+        bin.join("kueue"),
+        go_module("sigs.k8s.io/kueue", KUEUE_VERSION)?.join("config/components"),
+    ))
+}
+
+/// The path of Cluster API's core controllers, and the folder of the manifests that install them.
+pub fn cluster_api() -> Result<(PathBuf, PathBuf)> {
+    const MODULE: &str = "sigs.k8s.io/cluster-api";
+    let bin = from_go_module("cluster-api", CLUSTER_API_VERSION, &[MODULE.into()])?;
+    Ok((bin.join("cluster-api"), go_module(MODULE, CLUSTER_API_VERSION)?.join("config")))
+}
+
+/// The folder in which Go has installed a module.
+fn go_module(name: &str, version: &str) -> Result<PathBuf> {
+    let module = format!("{name}@v{version}");
     crate::run(Command::new(go()?).args(["mod", "download", &module]))?;
     let modules = Command::new(go()?).args(["env", "GOMODCACHE"]).output()?.stdout;
-    let modules = PathBuf::from(String::from_utf8(modules)?.trim_end());
-    Ok((bin.join("kueue"), modules.join(module).join("config/components")))
+    Ok(PathBuf::from(String::from_utf8(modules)?.trim_end()).join(module))
 }
 
 /// The path of the CNCF's Distribution, an OCI registry. It takes Debian's `apt-get`.

@@ -1,6 +1,7 @@
 //! The command line.
 
 mod asking;
+mod crds;
 mod eval;
 mod explain;
 mod inspect;
@@ -20,8 +21,8 @@ use anyhow::{Context, Result, ensure};
 use clap::{CommandFactory, Parser};
 use quarterdeck_authoring::{Verdict, bench, build, new, replay, stock, test};
 use quarterdeck_cluster::Model;
+use quarterdeck_formats::manifest;
 use quarterdeck_formats::output::Format;
-use quarterdeck_formats::{config, manifest};
 use quarterdeck_policy::{PluginSet, Slot};
 use quarterdeck_pools::supervisor;
 use tokio::signal::unix::{SignalKind, signal};
@@ -134,12 +135,7 @@ fn execute(command: Command) -> Result<Exit> {
         Command::Push(args) => push::run(args).map(|()| Exit::Success),
         Command::Stock(args) => stock::run(args).map(|()| Exit::Success),
         Command::Status(args) => runtime()?.block_on(status::run(args)),
-        Command::Crds => {
-            for definition in quarterdeck_custom_resources::definitions() {
-                write!(io::stdout(), "---\n{}", config::write(&definition)?)?;
-            }
-            Ok(Exit::Success)
-        }
+        Command::Crds => crds::run().map(|()| Exit::Success),
         Command::Completions { shell } => {
             // Into memory first, since the generator panics if it cannot write.
             let mut script = Vec::new();

@@ -319,7 +319,13 @@ async fn controllers(
     let controllers = Controllers {
         admission,
         scheduling: Scheduling::new(invoker.clone(), model.clone()),
-        pools: Pools::new(invoker.clone(), model.clone(), &namespace, config.pools.clone()),
+        pools: Pools::new(
+            invoker.clone(),
+            model.clone(),
+            &namespace,
+            config.pools.clone(),
+            config.pool_drivers.clone(),
+        ),
         capacity: Capacity::new(model.clone(), config.capacity.clone()).await,
         last_loads: LastLoads::in_config_map(&namespace, &config.webhooks.name),
         plugin_objects,

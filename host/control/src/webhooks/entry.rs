@@ -24,8 +24,6 @@ pub(super) const SUFFIX: &str = ".plugins.quarterdeck.dev";
 /// No plugin owns its path, so a replica answers it with whichever of its own plugins match.
 const VARIANT_SUFFIX: &str = ".variants.quarterdeck.dev";
 
-const SCALE_DOWN: &str = "scale-down.quarterdeck.dev";
-
 /// A plugin's name as a DNS name, which an entry's name and path must be.
 pub fn slug(name: &str) -> Cow<'_, str> {
     if is_subdomain(name) {
@@ -38,7 +36,9 @@ pub fn slug(name: &str) -> Cow<'_, str> {
 
 /// Entries that the daemon does not manage are left as they are.
 pub fn is_managed(entry: &Value) -> bool {
-    slug_of(entry).is_some() || entry["name"] == SCALE_DOWN || entry["name"] == reach::NAME
+    slug_of(entry).is_some()
+        || scale_down::NAMES.iter().any(|it| entry["name"] == *it)
+        || entry["name"] == reach::NAME
 }
 
 /// The slug in the name of a plugin's entry.
@@ -119,35 +119,15 @@ impl Template<'_> {
         let kept = undesired.filter_map(|name| self.kept(set, phase, name, existing));
         let entries =
             desired.iter().map(|webhook| self.entry(phase, webhook, versions(&webhook.plugin) > 1));
-        let picks_victims = phase == Phase::Validate && self.desired.picks_victims;
-        foreign.chain(kept).chain(entries).chain(picks_victims.then(|| self.scale_down())).collect()
+        let removals = (phase == Phase::Validate).then(|| {
+            let namespaces = json!(self.unprotected(Selector::default()));
+            scale_down::entries(self.desired, &self.client_config(scale_down::PATH), &namespaces)
+        });
+        foreign.chain(kept).chain(entries).chain(removals.into_iter().flatten()).collect()
     }
 
     pub fn reach(&self, own_namespace: &str) -> Value {
         reach::entry(self.address, own_namespace, self.client_config(reach::PATH))
-    }
-
-    /// It has no object selector, since a `Scale` has no labels.
-    fn scale_down(&self) -> Value {
-        json!({
-            "name": SCALE_DOWN,
-            "clientConfig": self.client_config(scale_down::PATH),
-            "rules": [{
-                "operations": ["UPDATE"],
-                "apiGroups": ["apps"],
-                "apiVersions": ["v1"],
-                "resources": ["replicasets", "replicasets/scale"],
-                "scope": "Namespaced",
-            }],
-            "namespaceSelector": self.unprotected(Selector::default()),
-            "objectSelector": {},
-            "matchConditions": [{"name": "shrinks", "expression": scale_down::CONDITION}],
-            "matchPolicy": "Equivalent",
-            "failurePolicy": "Ignore",
-            "timeoutSeconds": scale_down::TIMEOUT_SECONDS,
-            "sideEffects": "NoneOnDryRun",
-            "admissionReviewVersions": ["v1"],
-        })
     }
 
     fn unprotected(&self, mut namespaces: Selector) -> Selector {

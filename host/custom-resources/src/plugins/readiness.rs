@@ -128,5 +128,9 @@ fn has_rules(plugin: &Plugin) -> bool {
 }
 
 fn needs_webhook(plugin: &Plugin) -> bool {
-    has_rules(plugin) || plugin.interfaces().contains(&Interface::ScaleDown)
+    has_rules(plugin)
+        || plugin
+            .interfaces()
+            .iter()
+            .any(|it| matches!(it, Interface::ScaleDown | Interface::Drain))
 }

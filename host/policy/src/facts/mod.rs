@@ -56,6 +56,10 @@ impl Facts for ClusterFacts {
     fn spreads(&self) -> Vec<wit::workload::Spread> {
         self.own.as_ref().map(|it| it.spreads()).unwrap_or_default()
     }
+
+    fn pool_shortfall(&self) -> Option<wit::simulation::Shortfall> {
+        self.own.as_ref()?.pool_shortfall()
+    }
 }
 
 /// What the model must keep for a plugin.

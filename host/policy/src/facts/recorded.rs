@@ -11,8 +11,9 @@ use quarterdeck_sandbox::{Candidates, Facts, Grant, Json, wit};
 use serde_json::{Map, Value, json};
 
 const COUNT: &str = "node-count";
-/// Logs from before this fact existed lack it, so there it counts as empty and not as missing.
+/// Logs from before these two facts existed lack them, so there each counts as empty and not as missing.
 const TAINTS: &str = "untolerated-taints";
+const SHORTFALL: &str = "pool-shortfall";
 const NOT_RECORDED: &str = "this was not recorded";
 
 /// Bytes of facts in one record. A plugin's memory limit does not bound what it can read.
@@ -97,7 +98,7 @@ impl RecordedFacts {
                 let fact = facts.get(&key).and_then(|it| T::read(it.clone()).ok());
                 let is_of_objects = ["get-object", "list-objects"].contains(&function);
                 let fact = fact.or_else(|| ask(cluster.as_deref().filter(|_| is_of_objects)?));
-                if fact.is_none() && function != TAINTS {
+                if fact.is_none() && ![TAINTS, SHORTFALL].contains(&function) {
                     missing.lock().insert(key);
                 }
                 fact
@@ -156,6 +157,10 @@ impl Facts for RecordedFacts {
 
     fn spreads(&self) -> Vec<wit::workload::Spread> {
         self.read("spreads", &[], |live| Some(live.spreads())).unwrap_or_default()
+    }
+
+    fn pool_shortfall(&self) -> Option<wit::simulation::Shortfall> {
+        self.read(SHORTFALL, &[], |live| live.pool_shortfall())
     }
 }
 

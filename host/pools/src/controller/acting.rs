@@ -6,13 +6,14 @@ use std::time::Instant;
 use anyhow::{Error, Result};
 use quarterdeck_cluster::Snapshot;
 use quarterdeck_formats::now;
+use quarterdeck_formats::text::one_line;
 
 use super::Controller;
 use crate::claims::Claim;
 use crate::driver::{self, Lock, Order};
 use crate::lifecycle::{News, normal, warning};
 use crate::nodes;
-use crate::state::{Phase, Run, Setbacks, State, Store};
+use crate::state::{Machine, Phase, Run, Setbacks, State, Store};
 
 const MAX_OPEN_RUNS: usize = 16;
 
@@ -25,8 +26,7 @@ impl Controller {
             let node =
                 table.find(&machine.node).and_then(|index| table.row(index)?.node.as_deref());
             if node.is_some_and(|node| !nodes::has_shape(self.pool(), node, is_leaving)) {
-                nodes::shape(&self.leadership.client, self.pool(), &machine.node, is_leaving)
-                    .await?;
+                nodes::shape(self.client(), self.pool(), &machine.node, is_leaving).await?;
             } else if is_leaving {
                 tainted.insert(
                     name.clone(),
@@ -38,21 +38,24 @@ impl Controller {
         Ok(())
     }
 
+    /// Whether the pods that were on their way to a leaving machine have had time to arrive.
+    pub(super) fn has_been_tainted(&self, machine: &str) -> bool {
+        self.tainted.get(machine).is_some_and(|at| at.elapsed() >= self.pool().drain_wait())
+    }
+
     /// A claim that cannot be written to must not stop the pool.
     pub(super) async fn answer_claims(&mut self, state: &State, claims: &[Claim]) {
         for claim in claims {
             let node = state.node_held_by(claim);
             let problem = match &claim.expires {
-                _ if node != claim.told.as_deref() => {
-                    claim.tell(&self.leadership.client, node).await.err()
-                }
+                _ if node != claim.told.as_deref() => claim.tell(self.client(), node).await.err(),
                 Err(cause) => Some(Error::msg(cause.clone())),
                 Ok(_) => None,
             };
             if let Some(text) = problem.map(|error| format!("{error:#}"))
                 && self.said.insert(format!("{} {text}", claim.subject.uid))
             {
-                self.announce(claim.subject.clone(), warning("BadClaim", text));
+                self.record(claim.subject.clone(), warning("BadClaim", text));
             }
         }
     }
@@ -65,27 +68,26 @@ impl Controller {
         snapshot: &Snapshot,
     ) -> Result<()> {
         let (mut order, mut news, now) = (Order::default(), Vec::new(), now());
-        let is_drained = |name: &str| {
-            self.tainted.get(name).is_some_and(|at| at.elapsed() >= self.pool().drain_wait())
-        };
         // During a rolling update, the daemon that this one replaces may still be at work.
         let host = quarterdeck_control::host_name();
         if state.open_runs.iter().any(|run| run.host != host && now <= run.last_possible()) {
             return Ok(());
         }
         // A run without it would have to make it again, or destroy it unchecked.
-        if state.machines.iter().any(|(name, it)| it.phase == Phase::Deleting && !is_drained(name))
+        if state
+            .machines
+            .iter()
+            .any(|(name, it)| it.phase == Phase::Deleting && !self.has_been_tainted(name))
         {
             return Ok(());
         }
         for (name, machine) in &mut state.machines {
             let table = snapshot.nodes();
             let node = table.find(&machine.node).and_then(|at| table.row(at)?.node.as_deref());
-            if is_drained(name) {
+            if self.has_been_tainted(name) && !machine.draining {
                 // Pods that name a node which has gone are only waiting to be collected.
                 if let Some(node) = node
-                    && nodes::has_jobs_now(&self.leadership.client, &machine.node, node.ready)
-                        .await?
+                    && nodes::has_jobs_now(self.client(), &machine.node, node.ready).await?
                 {
                     news.push(machine.back_out(now));
                 } else if machine.phase != Phase::Deleting {
@@ -103,12 +105,14 @@ impl Controller {
             state.open_runs.push(Run { host, since: now, alive: now });
         }
         store.save(&state).await?;
-        news.into_iter().for_each(|news| self.announce(store.subject(), news));
-        if order.has_work() {
-            let (pool, model) = (self.pool().clone(), self.shared.model.clone());
-            let deadline = self.leadership.deadline.clone();
+        self.announce(store, news);
+        let is_due = |period| self.last_run.is_none_or(|it| it.elapsed() >= period);
+        if order.has_work() || driver::period(self.pool()).is_some_and(is_due) {
+            let (pool, context) = (self.spec.pool.clone(), self.context.clone());
+            self.last_run = Some(Instant::now());
             self.driver.spawn(async move {
-                let outcome = driver::run(&pool, &order, &model, &deadline).await;
+                let outcome =
+                    driver::run(&pool, &order, &context.shared.model, &context.leadership).await;
                 (order, outcome)
             });
         }
@@ -135,11 +139,26 @@ impl Controller {
             if order.make.contains(name) {
                 state.machines.entry(name.clone()).and_modify(|machine| machine.made = true);
             } else if let Some(machine) = state.machines.remove(name) {
-                nodes::delete(&self.leadership.client, &machine.node).await?;
+                nodes::delete(self.client(), &machine.node).await?;
                 news.push(normal("NodeRemoved", format!("{} is destroyed", machine.node)));
             }
         }
-        self.shared.metrics.driver_ran(&pool.name, outcome.error.is_none());
+        for name in &outcome.found {
+            let machine =
+                Machine { ordered: true, made: true, ..Machine::new(pool.node_of(name), now) };
+            state.machines.entry(name.clone()).or_insert(machine);
+            news.push(normal(
+                "NodeAdopted",
+                format!("The driver has a machine that the pool did not order: {name}"),
+            ));
+        }
+        for (name, machine) in state.machines.iter_mut().filter(|(_, it)| it.phase != Phase::Ready)
+        {
+            outcome.nodes.get(name).into_iter().for_each(|node| machine.node.clone_from(node));
+        }
+        self.shared().metrics.driver_ran(&pool.name, outcome.error.is_none());
+        state.last_error =
+            outcome.error.as_ref().map(|it| one_line(&format!("{it:#}"), 1000).into());
         match &outcome.error {
             None => state.runs = Setbacks::default(),
             Some(error) => {

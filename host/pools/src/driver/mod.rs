@@ -1,18 +1,19 @@
 //! Makes and destroys machines. A run can be repeated, or cut off at any point, without harm.
 
+mod cluster_api;
 mod process;
 pub mod supervisor;
 mod tofu;
 
-use quarterdeck_control::leadership::GRACE;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 use quarterdeck_cluster::Model;
-use quarterdeck_control::leadership::Deadline;
+use quarterdeck_control::leadership::{Deadline, GRACE, Leadership};
 
+pub(super) use self::cluster_api::MACHINE;
 use self::process::Runner;
 use crate::config::{Commands, Driver, NAME, Pool};
 use crate::state::{Machine, Phase, Run};
@@ -32,8 +33,12 @@ pub(super) struct Order {
 
 #[derive(Default)]
 pub(super) struct Outcome {
-    /// The machines that are now as the order says.
+    /// The machines that are now as the order says, and the kept ones that turn out to be gone.
     pub done: BTreeSet<String>,
+    /// Machines that belong to the pool, and that the order does not have.
+    pub found: BTreeSet<String>,
+    /// The Node of each machine, where the driver knows it.
+    pub nodes: BTreeMap<String, String>,
     pub error: Option<anyhow::Error>,
     pub lock: Lock,
 }
@@ -64,16 +69,31 @@ impl Order {
     }
 }
 
-pub(super) async fn run(pool: &Pool, order: &Order, model: &Model, deadline: &Deadline) -> Outcome {
+/// How often a driver runs without work, to find the machines that others have made or replaced.
+pub(super) fn period(pool: &Pool) -> Option<Duration> {
+    matches!(pool.driver.get(), Ok(Driver::ClusterApi(_))).then(|| pool.backoff(1))
+}
+
+pub(super) async fn run(
+    pool: &Pool,
+    order: &Order,
+    model: &Model,
+    leadership: &Leadership,
+) -> Outcome {
+    let Leadership { client, deadline, .. } = leadership;
     let (limit, mut outcome) = (pool.join_timeout().max(SHORTEST_TIMEOUT), Outcome::default());
     let has_node = |machine: &str| model.snapshot().nodes().find(&pool.node_of(machine)).is_some();
     let run = async {
-        match pool.driver()? {
+        match pool.driver.get()? {
             Driver::Tofu(config) => {
                 tofu::run(&pool.name, deadline, config, order, &has_node, &mut outcome.lock)
                     .await?;
                 outcome.done = &order.make | &order.destroy;
                 Ok(())
+            }
+            Driver::ClusterApi(config) => {
+                outcome.lock = Lock::Free;
+                cluster_api::run(pool, client, config, order, &mut outcome).await
             }
             Driver::Commands(config) => {
                 outcome.lock = Lock::Free;
@@ -88,9 +108,8 @@ pub(super) async fn run(pool: &Pool, order: &Order, model: &Model, deadline: &De
 
 /// Waits until a program that was interrupted has ended. As the first process of a container, the
 /// daemon would otherwise take it along before it had saved.
-pub(super) async fn until_ended(pool: &Pool) {
-    let is_running =
-        || File::open(process::lock_file(&pool.name)).is_ok_and(|it| it.try_lock().is_err());
+pub(super) async fn until_ended(pool: &str) {
+    let is_running = || File::open(process::lock_file(pool)).is_ok_and(|it| it.try_lock().is_err());
     let deadline = Instant::now() + GRACE;
     while is_running() && Instant::now() < deadline {
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -7,8 +7,8 @@ use wasmtime::component::{Instance, InstancePre};
 use super::guest::Guest;
 use crate::Interface;
 use crate::wit::{
-    admission, gang_scheduling, plugin, pool_sizing, preemption, queue_sort, scale_down,
-    scheduling, topology,
+    admission, consolidation, drain, gang_scheduling, plugin, pool_choice, pool_sizing, preemption,
+    queue_sort, scale_down, scheduling, topology,
 };
 
 /// Where in an instance each interface is.
@@ -23,6 +23,9 @@ pub(super) struct Exports {
     pub topology: Option<topology::GuestIndices>,
     pub scale_down: Option<scale_down::GuestIndices>,
     pub pool_sizing: Option<pool_sizing::GuestIndices>,
+    pub drain: Option<drain::GuestIndices>,
+    pub pool_choice: Option<pool_choice::GuestIndices>,
+    pub consolidation: Option<consolidation::GuestIndices>,
 }
 
 impl Exports {
@@ -62,6 +65,13 @@ impl Exports {
             pool_sizing: has(Interface::PoolSizing)
                 .map(pool_sizing::GuestIndices::new)
                 .transpose()?,
+            drain: has(Interface::Drain).map(drain::GuestIndices::new).transpose()?,
+            pool_choice: has(Interface::PoolChoice)
+                .map(pool_choice::GuestIndices::new)
+                .transpose()?,
+            consolidation: has(Interface::Consolidation)
+                .map(consolidation::GuestIndices::new)
+                .transpose()?,
         })
     }
 
@@ -75,6 +85,9 @@ impl Exports {
         self.topology.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         self.scale_down.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         self.pool_sizing.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
+        self.drain.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
+        self.pool_choice.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
+        self.consolidation.as_ref().map(|it| it.load(&mut *store, at)).transpose()?;
         Ok(())
     }
 }

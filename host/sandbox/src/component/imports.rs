@@ -9,7 +9,7 @@ use super::guest::Guest;
 use super::names;
 use crate::wit::generated::Everything;
 use crate::wit::generated::quarterdeck::policy::{
-    candidates, capacity, cluster, gang, host, types, usage, workload,
+    candidates, capacity, cluster, gang, host, simulation, types, usage, workload,
 };
 use crate::wit::{Kind, Label, Pod};
 use crate::{Candidates, Reservation};
@@ -236,5 +236,11 @@ impl workload::Host for Guest {
 
     fn spreads(&mut self) -> Result<Vec<workload::Spread>> {
         Ok(self.context.facts.spreads())
+    }
+}
+
+impl simulation::Host for Guest {
+    fn pool_shortfall(&mut self) -> Result<Option<simulation::Shortfall>> {
+        Ok(self.context.facts.pool_shortfall())
     }
 }

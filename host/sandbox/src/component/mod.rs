@@ -171,6 +171,41 @@ impl Evaluator for ComponentEvaluator {
         let export = exported(&self.exports.pool_sizing)?;
         decided(self.run(call, |store, at| export.load(&mut *store, at)?.call_size(store, pool))?)
     }
+
+    fn pace(
+        &self,
+        call: &mut Call,
+        removal: &wit::drain::Removal,
+    ) -> Result<Option<wit::drain::Schedule>, Failure> {
+        let export = exported(&self.exports.drain)?;
+        decided(
+            self.run(call, |store, at| export.load(&mut *store, at)?.call_pace(store, removal))?,
+        )
+    }
+
+    fn prefer(
+        &self,
+        call: &mut Call,
+        tender: &wit::pool_choice::Tender,
+    ) -> Result<Option<Vec<u32>>, Failure> {
+        let export = exported(&self.exports.pool_choice)?;
+        decided(
+            self.run(call, |store, at| export.load(&mut *store, at)?.call_prefer(store, tender))?,
+        )
+    }
+
+    fn vacate(
+        &self,
+        call: &mut Call,
+        occupancy: &wit::consolidation::Occupancy,
+    ) -> Result<Vec<u32>, Failure> {
+        let export = exported(&self.exports.consolidation)?;
+        decided(
+            self.run(call, |store, at| {
+                export.load(&mut *store, at)?.call_vacate(store, occupancy)
+            })?,
+        )
+    }
 }
 
 fn exported<T>(interface: &Option<T>) -> Result<&T, Failure> {

@@ -7,8 +7,8 @@ use serde_json::{Map, Value, json};
 
 use super::{Json, unexpected};
 use crate::wit::{
-    self, admission, capacity, gang, gang_scheduling, pool_sizing, preemption, scale_down,
-    topology, usage, workload,
+    self, admission, capacity, consolidation, drain, gang, gang_scheduling, pool_choice,
+    pool_sizing, preemption, scale_down, simulation, topology, usage, workload,
 };
 
 /// A field's key is its name, unless another follows it.
@@ -135,6 +135,16 @@ records! {
     pool_sizing::Node { name, state, since, free, jobs, idle_since "idleSince" }
     pool_sizing::Claim { name, created, expires, node }
     pool_sizing::Pool { name, minimum, maximum, labels, room, nodes, pending, claims }
+    simulation::Shortfall { pods, nodes }
+    pool_choice::Offer {
+        name, price, labels, free, available, driver_failures "driverFailures",
+        join_failures "joinFailures"
+    }
+    pool_choice::Tender { requests, offers }
+    consolidation::OccupiedNode { name, size, requested, newest_job "newestJob", moved, loads }
+    consolidation::Occupancy { name, nodes }
+    drain::Victim { name, labels, ready, load, drainable, drained_for "drainedFor" }
+    drain::Removal { cause, kind, namespace, name, victims, serving, held_since "heldSince" }
 }
 
 enums! {
@@ -144,6 +154,8 @@ enums! {
         DoNotSchedule "do-not-schedule", ScheduleAnyway "schedule-anyway", AntiAffinity "anti-affinity"
     }
     pool_sizing::NodeState { Ready "ready", Booting "booting", Leaving "leaving" }
+    drain::Cause { ReplicaSet "replica-set", StatefulSet "stateful-set", Eviction "eviction" }
+    drain::Step { Wait "wait", Drain "drain", Release "release" }
 }
 
 pairs! {

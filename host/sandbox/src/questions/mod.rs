@@ -4,8 +4,11 @@
 //! one line, of bounded length.
 
 mod admission;
+mod consolidation;
+mod drain;
 mod gang_scheduling;
 mod patch;
+mod pool_choice;
 mod pool_sizing;
 mod preemption;
 mod queue_sort;
@@ -20,6 +23,8 @@ use quarterdeck_formats::admission::AdmissionRequest;
 use serde_json::{Value, json};
 
 pub use self::admission::{Review, Verdict};
+pub use self::consolidation::Vacate;
+pub use self::pool_choice::Preference;
 pub use self::queue_sort::Next;
 pub use self::subject::Subject;
 pub use self::topology::Topology;
@@ -65,7 +70,7 @@ pub trait Answer: Clone + Send + Sync + 'static {
 
     /// Whether the answer leaves things as they would be without the plugin.
     fn is_routine(&self) -> bool {
-        ["allow", "pass", "abstain", "keep", "choose", "rank"].contains(&self.outcome())
+        ["allow", "pass", "abstain", "keep", "choose", "rank", "release"].contains(&self.outcome())
     }
 
     /// The stored form.
@@ -109,6 +114,9 @@ pub fn for_question<F: ForQuestion>(interface: Interface, work: F) -> F::Output 
         Interface::GangScheduling => work.run::<Arc<wit::gang_scheduling::Members>>(),
         Interface::QueueSort => work.run::<Arc<Vec<wit::Pod>>>(),
         Interface::Preemption => work.run::<Arc<wit::preemption::Contest>>(),
+        Interface::Drain => work.run::<Arc<wit::drain::Removal>>(),
+        Interface::PoolChoice => work.run::<Arc<wit::pool_choice::Tender>>(),
+        Interface::Consolidation => work.run::<Arc<wit::consolidation::Occupancy>>(),
     }
 }
 
@@ -119,4 +127,23 @@ fn of_pods(pods: &[wit::Pod]) -> Vec<Subject> {
 
 fn accepted<T>(checked: anyhow::Result<T>) -> Result<T, Failure> {
     checked.map_err(|error| Failure::BadAnswer(quote(&format!("{error:#}"))))
+}
+
+/// Positions in a list of `count` things, none of them twice.
+fn distinct(count: usize, positions: Vec<u32>) -> anyhow::Result<Vec<u32>> {
+    let mut seen = vec![false; count];
+    for &at in &positions {
+        let is_new = seen.get_mut(at as usize).is_some_and(|it| !std::mem::replace(it, true));
+        anyhow::ensure!(is_new, "position {at} is unknown or repeated");
+    }
+    Ok(positions)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn positions_must_be_known_and_distinct() {
+        let accepts = |positions: &[u32]| super::distinct(2, positions.into()).is_ok();
+        assert!(accepts(&[]) && accepts(&[1, 0]) && !accepts(&[2]) && !accepts(&[1, 1]));
+    }
 }

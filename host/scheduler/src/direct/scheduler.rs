@@ -147,7 +147,8 @@ impl Scheduler {
             self.settle(decided, plugins, snapshot, now)
         } else if let Some(first) = self.queue.next(&snapshot, now) {
             let (invoker, deadline) = (scheduling.invoker.clone(), Instant::now() + BUDGET);
-            let mut attempt = Attempt { invoker, plugins, snapshot, pod: first, deadline };
+            let mut attempt =
+                Attempt { invoker, plugins, snapshot, pod: first, deadline, is_simulated: false };
             attempt.pod = self.sort(&attempt, now).await;
             match attempt.pod.gang.is_some() {
                 true => self.schedule_gang(attempt, now).await,

@@ -55,6 +55,7 @@ impl Extender {
                 (None, _) => {}
             }
             let attempt = Attempt {
+                is_simulated: false,
                 invoker: scheduling.invoker.clone(),
                 plugins: plugins.clone(),
                 snapshot,

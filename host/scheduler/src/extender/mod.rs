@@ -92,7 +92,14 @@ impl Extender {
         let plugins = self.scheduling.ready_plugins().await;
         let snapshot = self.scheduling.model.snapshot();
         ensure!(snapshot.is_synced(), "the cluster has not been listed yet");
-        Ok(Attempt { invoker, plugins, snapshot, pod: Arc::new(pod), deadline })
+        Ok(Attempt {
+            invoker,
+            plugins,
+            snapshot,
+            pod: Arc::new(pod),
+            deadline,
+            is_simulated: false,
+        })
     }
 
     async fn catch_up(&self, patience: Duration, condition: impl Fn(&Snapshot) -> bool) {

@@ -28,7 +28,7 @@ impl Extender {
                 evictions.insert(node.clone(), victims);
             }
         }
-        let Attempt { invoker, plugins, snapshot, pod, deadline } = &attempt;
+        let Attempt { invoker, plugins, snapshot, pod, deadline, .. } = &attempt;
         let load_reader = self.cluster.as_ref().map(|it| &*it.loads);
         let preemption =
             Preemption { invoker, load_reader, plugins, snapshot, pod, deadline: *deadline };

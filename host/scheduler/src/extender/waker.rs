@@ -124,6 +124,7 @@ async fn run(
             let Some(pod) = pod.cloned() else { continue };
             let (plugins, snapshot) = (plugins.clone(), snapshot.clone());
             let attempt = Attempt {
+                is_simulated: false,
                 invoker: invoker.clone(),
                 plugins,
                 snapshot,

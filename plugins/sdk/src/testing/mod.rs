@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 pub use self::candidates::{Node, offer, pod, set_gang, set_pod_object};
+use crate::simulation::Shortfall;
 use crate::workload::{Replica, Spread};
 use crate::{Instant, Kind};
 
@@ -19,6 +20,7 @@ type ObjectKey = [String; 4];
 thread_local! {
     static NOW: Cell<Instant> = const { Cell::new(0) };
     static OBJECTS: RefCell<BTreeMap<ObjectKey, String>> = const { RefCell::new(BTreeMap::new()) };
+    static SHORTFALL: RefCell<Option<Shortfall>> = RefCell::default();
     static WORKLOAD: RefCell<(Vec<Replica>, Vec<Spread>)> = RefCell::default();
     static KEYS: RefCell<Vec<String>> = const { RefCell::new(Vec::new()) };
 }
@@ -45,9 +47,14 @@ pub fn set_workload(replicas: Vec<Replica>, spreads: Vec<Spread>) {
     WORKLOAD.set((replicas, spreads));
 }
 
+/// Sets what [`simulation`](crate::simulation) reads. It starts as `None`.
+pub fn set_pool_shortfall(shortfall: Option<Shortfall>) {
+    SHORTFALL.set(shortfall);
+}
+
 /// The native twins of the functions that a plugin imports.
 pub(crate) mod imports {
-    use super::{Instant, Kind, NOW, OBJECTS, Replica, Spread, WORKLOAD};
+    use super::{Instant, Kind, NOW, OBJECTS, Replica, SHORTFALL, Shortfall, Spread, WORKLOAD};
     use crate::host::Level;
 
     pub fn now() -> Instant {
@@ -60,6 +67,10 @@ pub(crate) mod imports {
 
     pub fn reserve(key: &str, _: crate::Duration) {
         super::KEYS.with_borrow_mut(|keys| keys.push(key.into()));
+    }
+
+    pub fn pool_shortfall() -> Option<Shortfall> {
+        SHORTFALL.with_borrow(Clone::clone)
     }
 
     pub fn replicas() -> Vec<Replica> {
