@@ -134,9 +134,9 @@
     {{- end }}
 {{- range $drivers }}
 {{- if and .clusterApi (not .clusterApi.kubeconfig) }}
-- namespace: {{ quote .clusterApi.namespace }}
+- namespace: {{ required "a clusterApi driver needs `namespace`" .clusterApi.namespace | quote }}
   rules:
-    - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], resourceNames: [{{ quote .clusterApi.machineDeployment }}], verbs: [get, patch]}
+    - {apiGroups: [cluster.x-k8s.io], resources: [machinedeployments], resourceNames: [{{ required "a clusterApi driver needs `machineDeployment`" .clusterApi.machineDeployment | quote }}], verbs: [get, patch]}
     - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [list, patch]}
 {{- end }}
 {{- end }}

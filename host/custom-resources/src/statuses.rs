@@ -74,7 +74,8 @@ impl Statuses {
         }
         self.written.insert(uid.into(), status);
         let is_news = |it: &NotReady| {
-            it.reason != NotReady::PROGRESSING && conditions::failure(&had).as_ref() != Some(it)
+            ![NotReady::PROGRESSING, "Deleting"].contains(&&*it.reason)
+                && conditions::failure(&had).as_ref() != Some(it)
         };
         if let Some(NotReady { reason, message }) = readiness.err().filter(is_news) {
             let (api_version, kind) =

@@ -14,6 +14,7 @@ const NODE: &str = "quarterdeck.dev/node";
 #[derive(Clone)]
 pub(super) struct Claim {
     pub subject: Subject,
+    pub pool: String,
     pub created: u64,
     /// Or why that cannot be told, and the claim does not count.
     pub expires: Result<u64, String>,
@@ -26,16 +27,12 @@ pub(super) fn query(namespace: &str) -> Query {
 }
 
 /// Oldest first, expired ones included.
-pub(super) fn of_pool(
-    snapshot: &Snapshot,
-    namespace: &str,
-    pool: &str,
-) -> Result<Vec<Claim>, String> {
+pub(super) fn all(snapshot: &Snapshot, namespace: &str) -> Result<Vec<Claim>, String> {
     let all = snapshot.objects(&query(namespace))?.list(None);
     let likely = all.iter().filter(|json| json.contains(r#""claim":"#));
     let objects = likely.filter_map(|json| serde_json::from_str::<ConfigMap>(json).ok());
-    let mut claims: Vec<_> =
-        objects.filter(|it| value(it, "claim") == Some(pool)).map(|it| Claim::of(&it)).collect();
+    let mut claims =
+        Vec::from_iter(objects.filter_map(|it| Some(Claim::of(&it, value(&it, "claim")?))));
     claims.sort_by_key(|claim| claim.created);
     Ok(claims)
 }
@@ -45,7 +42,7 @@ fn value<'a>(object: &'a ConfigMap, key: &str) -> Option<&'a str> {
 }
 
 impl Claim {
-    fn of(object: &ConfigMap) -> Self {
+    fn of(object: &ConfigMap, pool: &str) -> Self {
         let created =
             object.creation_timestamp().map_or(0, |time| time.0.as_millisecond().max(0) as u64);
         let length = value(object, "for").and_then(|text| humantime::parse_duration(text).ok());
@@ -58,6 +55,7 @@ impl Claim {
                 key,
                 uid: object.uid().unwrap_or_default().into(),
             },
+            pool: pool.into(),
             created,
             expires: length
                 .map(|it| created.saturating_add(it))

@@ -19,9 +19,10 @@ use tokio::sync::watch;
 
 use crate::config::Pool;
 use crate::controller::{Context, Controller, Shared, Spec};
-use crate::node_pool::{NODE_POOL, NodePool};
-use crate::state::{self, Stored};
-use crate::{nodes, template};
+use crate::node_pool::{NODE_POOL, NodePool, Status};
+use crate::planning::Need;
+use crate::state::{self, State, Stored};
+use crate::{claims, nodes, template};
 
 const RECHECK: Duration = Duration::from_millis(500);
 
@@ -32,6 +33,8 @@ pub(crate) struct Manager {
     running: BTreeMap<String, Running>,
     /// What `status` says of the names that have no controller.
     problems: BTreeMap<String, String>,
+    /// The uids of the claims that have been told that their pool does not exist.
+    stray_claims: BTreeSet<Box<str>>,
 }
 
 struct Running {
@@ -51,7 +54,13 @@ impl Manager {
             Statuses::new(leadership.client.clone(), events.clone()).for_action("SizePool");
         let context =
             Arc::new(Context { shared, leadership, events, loads, planner: Default::default() });
-        Self { context, statuses, running: BTreeMap::new(), problems: BTreeMap::new() }
+        Self {
+            context,
+            statuses,
+            running: BTreeMap::new(),
+            problems: BTreeMap::new(),
+            stray_claims: BTreeSet::new(),
+        }
     }
 
     pub async fn run(mut self) {
@@ -104,7 +113,8 @@ impl Manager {
                 self.running.retain(|name, it| !is_gone(name) || it.end());
             }
         }
-        let pools = self.pools().map(|it| it.name.clone()).collect();
+        let pools = Vec::from_iter(self.pools().map(|it| it.name.clone()));
+        self.report_stray_claims(&snapshot, &pools);
         self.context.planner.lock().await.set_pools(pools);
         self.report_problems(&stored, problems);
         result
@@ -146,8 +156,8 @@ impl Manager {
         let in_file = context.shared.pools.iter().any(|it| it.name == name);
         let has_nodes =
             !nodes::labelled(&context.shared.model.snapshot(), template::LABEL, name).is_empty();
-        let has_machines = !in_file
-            && (has_nodes || stored.iter().any(|it| it.pool == name && !it.machines.is_empty()));
+        let state = stored.iter().find(|it| it.pool == name && !in_file).map(|it| &it.state);
+        let has_machines = !in_file && has_nodes || state.is_some_and(|it| !it.machines.is_empty());
         if object.is_deleted() && !self.running.get(name).map_or(has_machines, Running::end) {
             return match object.has_finalizer() {
                 true => object.set_finalizer(client, false).await,
@@ -159,17 +169,17 @@ impl Manager {
         }
         let invalid =
             self.update(object).err().map(|it| one_line(&format!("{it:#}"), 600).to_string());
-        let status = context
-            .shared
-            .metrics
-            .states
-            .lock()
-            .get(name)
-            .filter(|_| !in_file)
-            .cloned()
-            .unwrap_or_default();
+        let is_running = self.running.get(name).is_some_and(|it| !it.spec.is_closed());
+        let status = context.shared.metrics.states.lock().get(name).filter(|_| is_running).cloned();
+        let mut status = status.unwrap_or_default();
+        if let Some(state) = state.filter(|_| status.nodes.is_empty()) {
+            status.details = Status::new(state, &Need::default());
+        }
         let readiness: Readiness = match (invalid, status.problem) {
-            (Some(cause), _) => {
+            (Some(mut cause), _) => {
+                if has_machines && !is_running {
+                    cause += ". Until that is mended, the pool's machines keep running";
+                }
                 problems.insert(format!("NodePool/{name}"), cause.clone());
                 Err(NotReady::new("InvalidSpec", cause))
             }
@@ -219,19 +229,40 @@ impl Manager {
         Ok(())
     }
 
+    fn report_stray_claims(&mut self, snapshot: &Snapshot, pools: &[String]) {
+        let Context { shared, events, .. } = &*self.context;
+        let mut stray = claims::all(snapshot, &shared.namespace).unwrap_or_default();
+        stray.retain(|it| !pools.contains(&it.pool));
+        for claim in stray.iter().filter(|it| !self.stray_claims.contains(&it.subject.uid)) {
+            let (about, text) = (claim.subject.clone(), format!("There is no pool {}", claim.pool));
+            events.record(Event {
+                about,
+                is_warning: true,
+                action: "SizePool",
+                reason: "BadClaim",
+                text,
+            });
+        }
+        self.stray_claims = stray.into_iter().map(|it| it.subject.uid).collect();
+    }
+
     /// Adds the states that have machines and no controller, and shows each problem in `status`.
     fn report_problems(&mut self, stored: &[Stored], mut problems: BTreeMap<String, String>) {
         let (Context { shared, events, .. }, pools) =
             (&*self.context, BTreeSet::from_iter(self.pools().map(|it| it.name.clone())));
-        for Stored { pool, machines, subject } in
-            stored.iter().filter(|it| !it.machines.is_empty() && !pools.contains(&it.pool))
-        {
+        for Stored { pool, state: State { machines, .. }, subject } in stored {
+            if machines.is_empty()
+                || pools.contains(pool)
+                || problems.contains_key(&format!("NodePool/{pool}"))
+            {
+                continue;
+            }
             let text = format!(
                 "The pool is not defined, and its state has {} machine(s) that keep running. Define the pool again \
                  with `maximum: 0`, or destroy them and delete the ConfigMap {}: {}",
                 machines.len(),
                 subject.key,
-                abridged(machines.iter().cloned())
+                abridged(machines.keys().cloned())
             );
             if self.problems.get(pool) != Some(&text) {
                 let (about, text) = (subject.clone(), text.clone());

@@ -229,7 +229,7 @@ impl Store {
 /// A pool's state, for what is not that pool's controller.
 pub(super) struct Stored {
     pub pool: String,
-    pub machines: Vec<String>,
+    pub state: State,
     pub subject: Subject,
 }
 
@@ -237,7 +237,7 @@ impl Stored {
     fn of(object: &ConfigMap) -> Option<Self> {
         Some(Self {
             pool: object.metadata.name.as_ref()?.strip_prefix(PREFIX)?.into(),
-            machines: serde_json::from_str(object.data.as_ref()?.get("machines")?).ok()?,
+            state: serde_json::from_str(state_in(object)?).ok()?,
             subject: subject(object),
         })
     }

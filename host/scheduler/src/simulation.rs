@@ -61,22 +61,32 @@ impl Simulation {
                 }
             }
         };
-        // Most plugins pass most nodes, and a call costs by the nodes that it is about.
         let attempt = self.attempt(pod);
-        let verdict = attempt.run_plugins(Arc::new(vec![fitting[first]])).await;
-        let mut passed = verdict.nodes.clone();
-        if passed.is_empty() {
-            let rest = self.fit(pod)?.among(&fitting[first + 1..]).nodes;
-            passed = attempt.run_plugins(Arc::new(rest)).await.nodes;
-        }
-        let reason = || verdict.rejected.first().map(|it| it.0.clone()).unwrap_or_default();
-        let node = *passed.first().ok_or_else(reason)?;
-        let name = self.snapshot.nodes().row(node).ok_or_else(reason)?.name.clone();
+        let node = match attempt.is_guarded() {
+            true => self.first_passing(&attempt, &fitting[first..]).await?,
+            false => fitting[first],
+        };
+        let name = self.snapshot.nodes().row(node).map(|it| it.name.clone()).unwrap_or_default();
         let placement = Placement::on(&self.snapshot, pod.clone(), node);
         Ok((
             node,
             placement.unwrap_or(Placement { pod: pod.clone(), node: name, volumes: Vec::new() }),
         ))
+    }
+
+    /// The first of these nodes is known to fit.
+    async fn first_passing(&self, attempt: &Attempt, nodes: &[u32]) -> Result<u32, String> {
+        // Most plugins pass most nodes, and a call costs by the nodes that it is about.
+        let verdict = attempt.run_plugins(Arc::new(nodes[..1].into())).await;
+        let mut passed = verdict.nodes.clone();
+        if passed.is_empty() {
+            let rest = self.fit(&attempt.pod)?.among(&nodes[1..]).nodes;
+            passed = attempt.run_plugins(Arc::new(rest)).await.nodes;
+        }
+        passed
+            .first()
+            .copied()
+            .ok_or_else(|| verdict.rejected.first().map(|it| it.0.clone()).unwrap_or_default())
     }
 
     fn fit<'a>(&'a self, pod: &'a Pod) -> Result<Fit<'a>, String> {

@@ -60,6 +60,9 @@ async fn a_node_pool_shows_its_machines_pods_and_errors_and_goes_only_after_its_
     assert!(refusal.message.contains("make a new NodePool"), "{refusal}");
     admin.patch(&pool, &json!({"spec": {"maximun": 2}})).await?;
     until_reason(&cluster, &pool, "InvalidSpec", "maximun").await;
+    daemon.kill();
+    daemon.restart().await?;
+    assert_eq!(until_reason(&cluster, &pool, "InvalidSpec", "keep running").await["size"], 1);
     admin.patch(&pool, &json!({"spec": {"maximun": null, "maximum": 2}})).await?;
     finish(&cluster, &admin.create(&job("second")).await?).await?;
 

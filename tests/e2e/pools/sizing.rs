@@ -98,6 +98,17 @@ async fn daemon_sets_take_their_share_and_neither_start_nor_keep_a_node_but_a_cl
             .kubectl(&[&["-n", "quarterdeck", "create", "configmap", name], &data[..]].concat())
             .await
     };
+    admin
+        .kubectl(&[
+            "-n",
+            "quarterdeck",
+            "create",
+            "configmap",
+            "stray",
+            "--from-literal=claim=clams",
+        ])
+        .await?;
+    until_event(&rig.cluster, "BadClaim", "There is no pool clams").await;
     claim("typo", "soon").await?;
     until_event(&rig.cluster, "BadClaim", "`for` must be a duration").await;
     // It could be bound to a new node before the DaemonSet's pod is.

@@ -68,7 +68,7 @@ pub(crate) enum Command {
     Inspect(inspect::InspectArgs),
     /// Do the same as `inspect` for every plugin in a directory.
     Check(inspect::CheckArgs),
-    /// Print the CustomResourceDefinitions of Plugin, PolicyException and DecisionReview.
+    /// Print the CustomResourceDefinitions of Plugin, PolicyException, DecisionReview and NodePool.
     Crds,
     /// Print a script that completes these commands in a shell.
     Completions {

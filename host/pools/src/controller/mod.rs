@@ -276,8 +276,8 @@ impl Controller {
             (&*self.context.shared, snapshot.versions().objects);
         if self.objects.as_ref().is_none_or(|(known, ..)| *known != version) {
             let daemons = template::daemon_pods(snapshot).map_err(Error::msg)?;
-            let claims =
-                claims::of_pool(snapshot, namespace, &self.spec.pool.name).map_err(Error::msg)?;
+            let mut claims = claims::all(snapshot, namespace).map_err(Error::msg)?;
+            claims.retain(|it| it.pool == self.spec.pool.name);
             self.objects = Some((version, daemons, claims));
         }
         model.follow_gangs();
