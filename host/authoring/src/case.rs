@@ -133,11 +133,15 @@ impl Case {
     }
 
     pub(crate) async fn prepare(&self, subject: &Subject) -> Result<Prepared> {
-        let interface = match (self.interface, &subject.module.interfaces()[..]) {
-            (Some(named), exported) if exported.contains(&named) => named,
-            (Some(named), _) => bail!("{} does not export {named}", subject.name),
-            (None, &[only]) => only,
-            (None, _) => bail!("{} makes several decisions, so give `interface`", subject.name),
+        let exported = subject.module.interfaces();
+        let decisions =
+            Vec::from_iter(Interface::DECISIONS.into_iter().filter(|it| exported.contains(it)));
+        let interface = match (self.interface, &exported[..], &decisions[..]) {
+            (Some(named), ..) if exported.contains(&named) => named,
+            (Some(named), ..) => bail!("{} does not export {named}", subject.name),
+            // A plugin's cases keep working when it takes on another stage of its decision.
+            (None, &[only], _) | (None, _, &[only]) => only,
+            (None, ..) => bail!("{} makes several decisions, so give `interface`", subject.name),
         };
         ensure!(
             self.facts.is_none() || self.objects.is_empty(),

@@ -177,13 +177,19 @@ async fn each_feature_brings_its_own_rights_and_every_value_makes_valid_objects(
     eventually("it may watch pods", async || may("watch /pods").await).await;
     let never = [
         "get /secrets",
-        "list /configmaps",
+        "update /configmaps",
         "create /pods/binding",
-        "create events.k8s.io/events",
         "update admissionregistration.k8s.io/validatingwebhookconfigurations",
     ];
     for request in features.iter().map(|it| it.0).chain(never) {
         assert!(!may(request).await?, "{request}");
+    }
+    for (verb, group, resource) in
+        [("list", "", "configmaps"), ("create", "events.k8s.io", "events")]
+    {
+        let request =
+            json!({"verb": verb, "group": group, "resource": resource, "namespace": "other"});
+        assert!(!chart::may(admin, RELEASE, &request).await?, "{request}");
     }
     for (request, values) in &features {
         helm(admin, "upgrade", values).await?;

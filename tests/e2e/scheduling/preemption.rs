@@ -135,7 +135,7 @@ async fn compare(seed: u64) -> Result<()> {
     cluster.start_kubelets().await?;
     cluster.start_scheduler(KUBE, &json!({})).await?;
     let mut counts = BTreeSet::new();
-    for name in (0..16).map(|it| format!("new-{it}")) {
+    for (at, name) in (0..16).map(|it| (it, format!("new-{it}"))) {
         let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "c"}}});
         let apart = random.random_bool(0.3).then(|| json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}));
         let new = ranked(
@@ -177,6 +177,9 @@ async fn compare(seed: u64) -> Result<()> {
         );
         assert_eq!(report["victims"], json!(victims), "seed {seed}: {node} for {}", new["spec"]);
         counts.insert(victims.len());
+        // Two pods that start within one second would be a tie.
+        let started = json!({"status": {"startTime": format!("2026-01-02T00:00:{at:02}Z")}});
+        cluster.admin.patch_subresource(&new, "status", &started).await?;
     }
     assert!(counts.len() > 2, "too easy: {counts:?}");
     Ok(())
