@@ -225,7 +225,14 @@ impl NodeTable {
 
     pub(crate) fn add_pod(&mut self, node: &Arc<str>, pod: Arc<Pod>) {
         self.index.catch_up(|| placed(&self.rows));
-        let index = self.edit(node, |row| row.pods.push(pod.clone()));
+        let (index, row) = self.row_mut(node);
+        row.pods.push(pod.clone());
+        for (name, request) in pod.requests.iter().chain([(POD_SLOTS, 1)]) {
+            if let Some(Amounts { free, .. }) = self.amounts.get_mut(name) {
+                let free = free.get_mut(index);
+                *free = free.saturating_sub(request);
+            }
+        }
         self.count_pod(index, &pod, 1);
         if !pod.anti_affinity.is_empty() {
             self.repelling.insert(pod.key.clone(), (index, pod));
@@ -256,22 +263,26 @@ impl NodeTable {
     }
 
     fn edit(&mut self, name: &Arc<str>, change: impl FnOnce(&mut Row)) -> u32 {
+        let (index, row) = self.row_mut(name);
+        change(row);
+        let slot = self.rows.get_mut(index);
+        slot.iter().for_each(|row| recount(&mut self.amounts, index, row));
+        if slot.take_if(|row| row.node.is_none() && row.pods.is_empty()).is_some() {
+            self.indexes.remove(name);
+            self.vacant.push_back(index);
+        }
+        index
+    }
+
+    /// Makes the row if the name has none.
+    fn row_mut(&mut self, name: &Arc<str>) -> (u32, &mut Row) {
         let index = self.index_of(name).unwrap_or_else(|| {
             let index = self.vacant.pop_back().unwrap_or(self.indexes.len() as u32);
             self.indexes.insert(name.clone(), index);
             index
         });
-        let slot = self.rows.get_mut(index);
         let empty = || Arc::new(Row { name: name.clone(), node: None, pods: Vec::new() });
-        let row = Arc::make_mut(slot.get_or_insert_with(empty));
-        change(row);
-        recount(&mut self.amounts, index, row);
-        if row.node.is_none() && row.pods.is_empty() {
-            *slot = None;
-            self.indexes.remove(name);
-            self.vacant.push_back(index);
-        }
-        index
+        (index, Arc::make_mut(self.rows.get_mut(index).get_or_insert_with(empty)))
     }
 }
 

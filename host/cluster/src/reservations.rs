@@ -96,6 +96,18 @@ impl Snapshot {
         is_new
     }
 
+    /// Like [`reserve`](Self::reserve), for a simulation, in which no event follows. A pod that
+    /// nothing looks up by name is counted on its node alone, and still shows as waiting.
+    pub fn assume(&mut self, placement: &Placement) {
+        let Placement { pod, node, volumes } = placement;
+        let is_nominated =
+            !self.ledger.nominations.is_empty() && self.nomination(&pod.key).is_some();
+        match pod.gang.is_none() && volumes.is_empty() && !is_nominated {
+            true => self.nodes.add_pod(node, pod.clone()),
+            false => _ = self.reserve(placement),
+        }
+    }
+
     /// The cluster as it would be with a new node, and on it those of some pods that its labels
     /// and taints allow. Also returns the node's index.
     pub fn with_node(&self, name: &str, node: Node, pods: &[Arc<Pod>]) -> (Self, u32) {

@@ -43,7 +43,7 @@ impl Simulation {
             return Err(String::new());
         }
         let (node, placement) = self.first_fit(pod, nodes).await?;
-        self.reserve(&placement);
+        Arc::make_mut(&mut self.snapshot).assume(&placement);
         Ok(node)
     }
 
@@ -66,12 +66,11 @@ impl Simulation {
             true => self.first_passing(&attempt, &fitting[first..]).await?,
             false => fitting[first],
         };
-        let name = self.snapshot.nodes().row(node).map(|it| it.name.clone()).unwrap_or_default();
-        let placement = Placement::on(&self.snapshot, pod.clone(), node);
-        Ok((
-            node,
-            placement.unwrap_or(Placement { pod: pod.clone(), node: name, volumes: Vec::new() }),
-        ))
+        let without_volumes = || {
+            let name = self.snapshot.nodes().row(node).map(|it| it.name.clone());
+            Placement { pod: pod.clone(), node: name.unwrap_or_default(), volumes: Vec::new() }
+        };
+        Ok((node, Placement::on(&self.snapshot, pod.clone(), node).unwrap_or_else(without_volumes)))
     }
 
     /// The first of these nodes is known to fit.
@@ -110,7 +109,9 @@ impl Simulation {
         let plan =
             attempt.select(&Feasible::default(), &attempt.run_plugins(Arc::new(nodes)).await);
         drop(attempt);
-        plan.map_err(Refusal::into_message)?.placements.iter().for_each(|it| self.reserve(it));
+        for placement in &plan.map_err(Refusal::into_message)?.placements {
+            Arc::make_mut(&mut self.snapshot).reserve(placement);
+        }
         Ok(())
     }
 
@@ -137,10 +138,6 @@ impl Simulation {
             .iter()
             .fold(Snapshot::clone(&self.snapshot), |it, pod| it.without_reservation(pod));
         gang.plan(&unplaced.into()).await.map(drop).map_err(Refusal::into_message)
-    }
-
-    fn reserve(&mut self, placement: &Placement) {
-        Arc::make_mut(&mut self.snapshot).reserve(placement);
     }
 
     fn attempt(&self, pod: &Arc<Pod>) -> Attempt {

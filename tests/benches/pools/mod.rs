@@ -3,6 +3,7 @@
 mod mixed;
 mod month;
 
+use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
@@ -81,10 +82,9 @@ pub async fn run(options: &Options) -> Result<Report> {
         .at_most(0.0);
     report.add("jobs_killed", "  jobs killed", count("killed") as f64).at_most(0.0);
 
-    let took = rig.sizing_time().await?;
-    report
-        .add("sizing_10k_ms", "Sizing for 10,000 pending pods, facts and plugin: mean, ms", took)
-        .at_most(100.0);
+    let (took, with_plugin) = rig.sizing_times().await?;
+    report.add("sizing_10k_ms", "Sizing for 10,000 pending pods: mean, ms", took).at_most(100.0);
+    report.add("sizing_10k_scored_ms", "  with node-score asked about each pod", with_plugin);
     Ok(report)
 }
 
@@ -169,39 +169,51 @@ impl Rig {
         fault.map_or(Ok(()), |flag| self.cloud.set(flag, false)).map(|()| (kills, faults))
     }
 
-    /// In monitor mode, so that nothing is made. Each new pod makes the pool ask again.
-    async fn sizing_time(&mut self) -> Result<f64> {
+    /// Without a scheduling plugin, and with one. In monitor mode, so that nothing is made.
+    async fn sizing_times(&mut self) -> Result<(f64, f64)> {
         let backlog = crate::tiny::or(20, BACKLOG);
         eprintln!("Creating {backlog} pending pods");
         self.cluster.stop_scheduler("default-scheduler");
         self.daemon.plugins.configure(PLUGIN, "mode: monitor")?;
         self.daemon.kill();
-        let pod = |at: usize| {
-            let requests = json!({"cpu": format!("{}m", 100 + at * 37 % 1500), "memory": format!("{}Mi", 256 << (at % 5))});
-            let labels = json!({"metadata": {"labels": {"job-name": format!("job-{}", at / 10), "team": "bench"}}});
-            objects::merged(
-                objects::pod_asking(&format!("pod-{at}"), "quarterdeck", &requests),
-                &labels,
-            )
-        };
-        self.cluster.admin.create_all((0..backlog).map(pod)).await?;
+        self.cluster.admin.create_all((0..backlog).map(pending)).await?;
         self.daemon.restart().await?;
-        let (daemon, sum) = (&self.daemon, async |suffix: &str| {
-            self.daemon.metric(&format!("quarterdeck_pool_sizing_seconds_{suffix}"), &[]).await
-        });
-        let is_told = async |count: usize| {
-            anyhow::Ok(daemon.metric("quarterdeck_pool_pending_pods", &[]).await? == count as f64)
-        };
-        try_eventually("the pool sees them all", async || is_told(backlog).await).await?;
-        let before = (sum("sum").await?, sum("count").await?);
-        for at in backlog..backlog + 20 {
-            self.cluster.admin.create(&pod(at)).await?;
-            try_eventually("the pool sees it", async || is_told(at + 1).await).await?;
-        }
-        anyhow::ensure!(
-            daemon.metric("quarterdeck_failures_total", &[]).await? == 0.0,
-            "the plugin failed"
-        );
-        Ok(1e3 * (sum("sum").await? - before.0) / (sum("count").await? - before.1))
+        let took = self.sizing_time(backlog..backlog + 10).await?;
+        self.daemon.plugins.install("node-score")?;
+        self.daemon.wait_for_plugin("node-score", "serving").await?;
+        Ok((took, self.sizing_time(backlog + 10..backlog + 13).await?))
     }
+
+    /// Each new pod makes the pool place all the pods again.
+    async fn sizing_time(&self, more: Range<usize>) -> Result<f64> {
+        let metric =
+            async |name: &str| self.daemon.metric(&format!("quarterdeck_{name}"), &[]).await;
+        let until_seen = async |count: usize| {
+            let is_seen = async || anyhow::Ok(metric("pool_pending_pods").await? == count as f64);
+            try_eventually("the pool sees every pod", is_seen).await
+        };
+        let totals = async || {
+            anyhow::Ok((
+                metric("pool_sizing_seconds_sum").await?,
+                metric("pool_sizing_seconds_count").await?,
+            ))
+        };
+        until_seen(more.start).await?;
+        let before = totals().await?;
+        for at in more {
+            self.cluster.admin.create(&pending(at)).await?;
+            until_seen(at + 1).await?;
+        }
+        anyhow::ensure!(metric("failures_total").await? == 0.0, "a plugin failed");
+        let after = totals().await?;
+        Ok(1e3 * (after.0 - before.0) / (after.1 - before.1))
+    }
+}
+
+/// One of 1,500 sizes.
+fn pending(at: usize) -> Value {
+    let requests = json!({"cpu": format!("{}m", 100 + at * 37 % 1500), "memory": format!("{}Mi", 256 << (at % 5))});
+    let labels =
+        json!({"metadata": {"labels": {"job-name": format!("job-{}", at / 10), "team": "bench"}}});
+    objects::merged(objects::pod_asking(&format!("pod-{at}"), "quarterdeck", &requests), &labels)
 }

@@ -19,7 +19,8 @@ pub async fn measure(
 ) -> Result<()> {
     let pods = options.large as usize;
     eprintln!("Timing a ReplicaSet of {pods} pods");
-    let bare = objects::merged(opted_in(), &json!({"kind": "ReplicaSet"}));
+    let bare = json!({"kind": "ReplicaSet", "metadata": {"labels": {"app": "large"}}});
+    let bare = objects::merged(opted_in(), &bare);
     let mut set = Workload::create(cluster, "large", pods, &bare).await?;
     let (mut down, mut up, mut killed) = (Vec::new(), Vec::new(), 0);
     for _ in 0..options.rounds {

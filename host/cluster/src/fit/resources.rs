@@ -17,10 +17,12 @@ fn needs(pod: &Pod) -> impl Iterator<Item = (&str, i64)> {
 }
 
 fn resource<'a>(nodes: &'a NodeTable, name: &str, amount: i64) -> Check<'a> {
-    let reason = if name == POD_SLOTS {
-        "Too many pods".into()
-    } else {
-        format!("Insufficient {name}").into()
+    let reason = match name {
+        POD_SLOTS => "Too many pods".into(),
+        // Nearly every pod has these two, and few ever need the text.
+        "cpu" => "Insufficient cpu".into(),
+        "memory" => "Insufficient memory".into(),
+        _ => format!("Insufficient {name}").into(),
     };
     Check { reason, test: Test::Column(nodes.amounts(name).map(|it| &it.free), amount..=i64::MAX) }
 }

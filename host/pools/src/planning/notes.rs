@@ -48,7 +48,9 @@ impl<'a> Notes<'a> {
             (plugin.digest(), format!("{:?}", plugin.config().settings)).hash(&mut setup);
         }
         let needs = sites.iter().map(|_| Need::default()).collect();
-        Self { sites, cluster, earlier, now, setup, needs, forecast: Forecast::default() }
+        let forecast =
+            Forecast { places: HashMap::with_capacity(earlier.len()), ..Forecast::default() };
+        Self { sites, cluster, earlier, now, setup, needs, forecast }
     }
 
     /// The pool that the last forecast gave a pod.
@@ -70,8 +72,8 @@ impl<'a> Notes<'a> {
     /// Each pod comes with its node, and unless that is outside the pools with its site and what it waits for.
     pub fn placed(&mut self, pods: &[Arc<Pod>], nodes: &[(u32, Option<(usize, Wait)>)]) {
         let is_ready = nodes.iter().filter_map(|it| it.1).all(|(_, wait)| wait == Wait::Scheduler);
-        let earlier = self.earlier.get(&pods[0].key).and_then(|it| it.fits_since);
-        let fits_since = is_ready.then(|| earlier.unwrap_or(self.now));
+        let earlier = || self.earlier.get(&pods[0].key)?.fits_since;
+        let fits_since = is_ready.then(|| earlier().unwrap_or(self.now));
         let is_overdue = fits_since.is_some_and(|since| self.now >= since + SCHEDULER_PATIENCE_MS);
         for (pod, &(node, owner)) in pods.iter().zip(nodes) {
             let Some((at, wait)) = owner else { continue };
@@ -127,7 +129,7 @@ impl<'a> Notes<'a> {
 
     pub fn finish(mut self, planned: &[Vec<u32>]) -> Forecast {
         for ((site, mut need), planned) in self.sites.iter().zip(self.needs).zip(planned) {
-            need.pending.sort_by_key(|(pod, _)| pod.created);
+            need.pending.sort_by_cached_key(|(pod, _)| pod.created);
             need.nodes = planned.len().saturating_sub(site.unmade.len()) as u32;
             need.needless = site.unmade.iter().skip(planned.len()).cloned().collect();
             self.forecast.needs.insert(site.name.to_string(), need);
