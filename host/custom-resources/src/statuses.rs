@@ -74,7 +74,7 @@ impl Statuses {
         }
         self.written.insert(uid.into(), status);
         let is_news = |it: &NotReady| {
-            ![NotReady::PROGRESSING, "Deleting"].contains(&&*it.reason)
+            ![NotReady::PROGRESSING, NotReady::DELETING].contains(&&*it.reason)
                 && conditions::failure(&had).as_ref() != Some(it)
         };
         if let Some(NotReady { reason, message }) = readiness.err().filter(is_news) {

@@ -67,6 +67,8 @@ pub struct NotReady {
 impl NotReady {
     /// The reason while nothing is wrong, and a version is on its way.
     pub const PROGRESSING: &str = "Progressing";
+    /// The reason while nothing is wrong, and the object waits to be deleted.
+    pub const DELETING: &str = "Deleting";
     /// The reason while a file has the object's name.
     pub const NAME_IN_USE: &str = "NameInUse";
 

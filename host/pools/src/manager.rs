@@ -21,7 +21,7 @@ use crate::config::Pool;
 use crate::controller::{Context, Controller, Shared, Spec};
 use crate::node_pool::{NODE_POOL, NodePool, Status};
 use crate::planning::Need;
-use crate::state::{self, State, Stored};
+use crate::state::{self, Stored};
 use crate::{claims, nodes, template};
 
 const RECHECK: Duration = Duration::from_millis(500);
@@ -35,6 +35,8 @@ pub(crate) struct Manager {
     problems: BTreeMap<String, String>,
     /// The uids of the claims that have been told that their pool does not exist.
     stray_claims: BTreeSet<Box<str>>,
+    /// The version of the objects, and the pools, for which those claims were found.
+    claims_checked: Option<(u64, Vec<String>)>,
 }
 
 struct Running {
@@ -60,6 +62,7 @@ impl Manager {
             running: BTreeMap::new(),
             problems: BTreeMap::new(),
             stray_claims: BTreeSet::new(),
+            claims_checked: None,
         }
     }
 
@@ -156,8 +159,8 @@ impl Manager {
         let in_file = context.shared.pools.iter().any(|it| it.name == name);
         let has_nodes =
             !nodes::labelled(&context.shared.model.snapshot(), template::LABEL, name).is_empty();
-        let state = stored.iter().find(|it| it.pool == name && !in_file).map(|it| &it.state);
-        let has_machines = !in_file && has_nodes || state.is_some_and(|it| !it.machines.is_empty());
+        let stored = stored.iter().find(|it| it.pool == name && !in_file);
+        let has_machines = !in_file && has_nodes || stored.is_some_and(Stored::may_have_machines);
         if object.is_deleted() && !self.running.get(name).map_or(has_machines, Running::end) {
             return match object.has_finalizer() {
                 true => object.set_finalizer(client, false).await,
@@ -172,7 +175,7 @@ impl Manager {
         let is_running = self.running.get(name).is_some_and(|it| !it.spec.is_closed());
         let status = context.shared.metrics.states.lock().get(name).filter(|_| is_running).cloned();
         let mut status = status.unwrap_or_default();
-        if let Some(state) = state.filter(|_| status.nodes.is_empty()) {
+        if let Some(Ok(state)) = stored.filter(|_| status.nodes.is_empty()).map(|it| &it.state) {
             status.details = Status::new(state, &Need::default());
         }
         let readiness: Readiness = match (invalid, status.problem) {
@@ -184,9 +187,10 @@ impl Manager {
                 Err(NotReady::new("InvalidSpec", cause))
             }
             (_, Some(problem)) => Err(NotReady::new("Failing", problem)),
-            _ if object.is_deleted() => {
-                Err(NotReady::new("Deleting", "each machine is destroyed once its jobs have ended"))
-            }
+            _ if object.is_deleted() => Err(NotReady::new(
+                NotReady::DELETING,
+                "each machine is destroyed once its jobs have ended",
+            )),
             _ if status.nodes.is_empty() => {
                 Err(NotReady::new(NotReady::PROGRESSING, "the pool is starting"))
             }
@@ -230,6 +234,10 @@ impl Manager {
     }
 
     fn report_stray_claims(&mut self, snapshot: &Snapshot, pools: &[String]) {
+        let checked = Some((snapshot.versions().objects, pools.to_vec()));
+        if std::mem::replace(&mut self.claims_checked, checked) == self.claims_checked {
+            return;
+        }
         let Context { shared, events, .. } = &*self.context;
         let mut stray = claims::all(snapshot, &shared.namespace).unwrap_or_default();
         stray.retain(|it| !pools.contains(&it.pool));
@@ -250,20 +258,25 @@ impl Manager {
     fn report_problems(&mut self, stored: &[Stored], mut problems: BTreeMap<String, String>) {
         let (Context { shared, events, .. }, pools) =
             (&*self.context, BTreeSet::from_iter(self.pools().map(|it| it.name.clone())));
-        for Stored { pool, state: State { machines, .. }, subject } in stored {
-            if machines.is_empty()
-                || pools.contains(pool)
-                || problems.contains_key(&format!("NodePool/{pool}"))
-            {
+        for Stored { pool, state, subject } in stored.iter().filter(|it| it.may_have_machines()) {
+            if pools.contains(pool) || problems.contains_key(&format!("NodePool/{pool}")) {
                 continue;
             }
-            let text = format!(
-                "The pool is not defined, and its state has {} machine(s) that keep running. Define the pool again \
-                 with `maximum: 0`, or destroy them and delete the ConfigMap {}: {}",
-                machines.len(),
-                subject.key,
-                abridged(machines.keys().cloned())
-            );
+            let text = match state {
+                Ok(state) => format!(
+                    "The pool is not defined, and its state has {} machine(s) that keep running. Define the pool again \
+                     with `maximum: 0`, or destroy them and delete the ConfigMap {}: {}",
+                    state.machines.len(),
+                    subject.key,
+                    abridged(state.machines.keys().cloned())
+                ),
+                Err(error) => format!(
+                    "The pool is not defined, and its state in the ConfigMap {} cannot be read, so its machines \
+                     may keep running: {}",
+                    subject.key,
+                    one_line(&error.to_string(), 300)
+                ),
+            };
             if self.problems.get(pool) != Some(&text) {
                 let (about, text) = (subject.clone(), text.clone());
                 events.record(Event {

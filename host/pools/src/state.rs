@@ -229,7 +229,8 @@ impl Store {
 /// A pool's state, for what is not that pool's controller.
 pub(super) struct Stored {
     pub pool: String,
-    pub state: State,
+    /// Or why it cannot be read, in which case it may have any machines.
+    pub state: Result<State>,
     pub subject: Subject,
 }
 
@@ -237,9 +238,13 @@ impl Stored {
     fn of(object: &ConfigMap) -> Option<Self> {
         Some(Self {
             pool: object.metadata.name.as_ref()?.strip_prefix(PREFIX)?.into(),
-            state: serde_json::from_str(state_in(object)?).ok()?,
+            state: State::parse(state_in(object)?),
             subject: subject(object),
         })
+    }
+
+    pub fn may_have_machines(&self) -> bool {
+        !self.state.as_ref().is_ok_and(|it| it.machines.is_empty())
     }
 }
 
@@ -285,5 +290,15 @@ mod tests {
     fn stored_state_reads_whole_and_a_later_version_is_refused() {
         assert_eq!(serde_json::to_string(&State::parse(VERSION_1).unwrap()).unwrap(), VERSION_1);
         assert!(State::parse(&VERSION_1.replace(r#""version":1"#, r#""version":2"#)).is_err());
+    }
+
+    #[test]
+    fn a_state_that_cannot_be_read_may_have_machines() {
+        let may_have = |state: &str| {
+            let object = json!({"metadata": {"name": "quarterdeck-pool-a"}, "data": {KEY: state}});
+            Stored::of(&serde_json::from_value(object).unwrap()).unwrap().may_have_machines()
+        };
+        let states = [r#"{"version": 1}"#, VERSION_1, r#"{"version": 2}"#, &VERSION_1[..40]];
+        assert_eq!(states.map(may_have), [false, true, true, true]);
     }
 }

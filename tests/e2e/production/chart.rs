@@ -257,11 +257,20 @@ async fn each_feature_brings_its_own_rights_and_every_value_makes_valid_objects(
 }
 
 #[test]
-fn it_refuses_to_exempt_the_default_namespace() -> Result<()> {
-    let mut helm = Command::new(programs::helm()?);
-    helm.args(["template", "--namespace=default"]).arg(workspace::root().join("deploy/chart"));
-    let error = output(&mut helm).unwrap_err().to_string();
-    assert!(error.contains("a --namespace of its own"), "{error}");
+fn it_refuses_the_default_namespace_and_a_pool_driver_that_cannot_work() -> Result<()> {
+    let driver = |driver| format!("--set-json=config.poolDrivers={}", json!({"metal": driver}));
+    for (flag, expected) in [
+        ("--namespace=default".into(), "a --namespace of its own"),
+        (driver(json!({"terraform": {}})), "terraform"),
+        (driver(json!({"clusterApi": {"machineDeployment": "a"}})), "needs `namespace`"),
+        (driver(json!({"clusterApi": {"namespace": "a"}})), "needs `machineDeployment`"),
+    ] {
+        let mut helm = Command::new(programs::helm()?);
+        helm.args(["template", "--namespace=quarterdeck", &flag]);
+        let error =
+            output(helm.arg(workspace::root().join("deploy/chart"))).unwrap_err().to_string();
+        assert!(error.split_once("Error:").unwrap().1.contains(expected), "{error}");
+    }
     Ok(())
 }
 

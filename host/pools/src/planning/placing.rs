@@ -124,8 +124,7 @@ impl Placing<'_> {
     /// The pools' ready nodes, and then the booting ones. A pod keeps to the pool that it had, or it could
     /// take a node that was bought for another.
     fn existing(&self, pod: &Pod) -> Vec<u32> {
-        let is_booting = self.sites.iter().any(|it| !it.booting.is_empty());
-        let earlier = is_booting.then(|| self.notes.earlier_pool(pod)).flatten();
+        let earlier = self.notes.earlier_pool(pod);
         let own = self.sites.iter().filter(|it| Some(&it.name) == earlier);
         let booting = own
             .chain(self.sites.iter().filter(|it| Some(&it.name) != earlier))
