@@ -27,7 +27,8 @@ Usage: cargo xtask TASK
                      Fuzz quantities, frames, metrics, lists and log, for that long each";
 
 /// The end-to-end tests that run the binary on files or on saved objects.
-const WITHOUT_CONTROL_PLANE: [&str; 5] = [
+const WITHOUT_CONTROL_PLANE: [&str; 6] = [
+    "scheduling::reuse::",
     "scheduling::together::",
     "admission::pipeline::",
     "commands::",

@@ -118,9 +118,13 @@ impl Config {
     }
 
     pub fn loader(&self) -> Result<Loader> {
-        Ok(Loader::new(self.sandbox()?, self.unconfigured_plugins)
+        Ok(self.loader_for(self.sandbox()?))
+    }
+
+    pub fn loader_for(&self, sandbox: std::sync::Arc<Sandbox>) -> Loader {
+        Loader::new(sandbox, self.unconfigured_plugins)
             .with_gatekeeper(self.gatekeeper.clone())
-            .fetching(Fetcher(self.registries.clone())))
+            .fetching(Fetcher(self.registries.clone()))
     }
 
     fn cache_dir(&self) -> Option<PathBuf> {

@@ -7,6 +7,8 @@ use std::process::ExitCode;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
+    // One byte in use would keep a whole huge page resident, which doubles a small daemon's memory.
+    let _ = rustix::thread::disable_transparent_huge_pages(true);
     if let Some(no_proxy) = quarterdeck_formats::proxy::lenient_no_proxy() {
         for name in ["NO_PROXY", "no_proxy"] {
             #[allow(unsafe_code, reason = "kube-rs reads this from the environment alone")]

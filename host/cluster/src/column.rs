@@ -13,6 +13,10 @@ pub(crate) struct Column<T> {
     chunks: Arc<Vec<Arc<[T; CHUNK]>>>,
 }
 
+/// A number for each node's row, which no other version of that row has in any snapshot.
+#[derive(Debug, Default, Clone)]
+pub struct Generations(pub(crate) Column<i64>);
+
 impl<T: Default + Clone> Column<T> {
     pub fn get(&self, index: u32) -> Option<&T> {
         Some(&self.chunks.get(index as usize / CHUNK)?[index as usize % CHUNK])
@@ -31,24 +35,20 @@ impl<T: Default + Clone> Column<T> {
     }
 }
 
-impl<T> Column<Option<Arc<T>>> {
-    /// The indexes whose entry is not the very one that `earlier` has.
+impl Column<i64> {
+    /// The indexes whose value is not the one that `earlier` has.
     pub fn changed_since(&self, earlier: &Self) -> Vec<u32> {
         let mut changed = Vec::new();
         for (number, chunk) in self.chunks.iter().enumerate() {
-            let old = earlier.chunks.get(number);
-            if old.is_none_or(|old| !Arc::ptr_eq(old, chunk)) {
-                let address = |entry: &Option<Arc<T>>| entry.as_ref().map(Arc::as_ptr);
-                let differs =
-                    |&at: &usize| address(&chunk[at]) != old.and_then(|old| address(&old[at]));
-                changed.extend((0..CHUNK).filter(differs).map(|at| (number * CHUNK + at) as u32));
+            let old = earlier.chunks.get(number).map_or(&[0; CHUNK], |it| it);
+            if !std::ptr::eq(old, &**chunk) {
+                let differing = (0..CHUNK).filter(|&at| chunk[at] != old[at]);
+                changed.extend(differing.map(|at| (number * CHUNK + at) as u32));
             }
         }
         changed
     }
-}
 
-impl Column<i64> {
     /// Keeps the indexes whose value is in a range. It does not branch on the values, because in a
     /// half-full cluster no processor could predict them.
     pub fn retain_within(&self, range: &RangeInclusive<i64>, indexes: &mut Vec<u32>) {
@@ -96,5 +96,7 @@ mod tests {
 
         assert_eq!([earlier.value(1000), column.value(1000), column.value(9999)], [1, 2, 0]);
         assert!(Arc::ptr_eq(&earlier.chunks[0], &column.chunks[0]));
+        column.set(2000, 3);
+        assert_eq!(column.changed_since(&earlier), [1000, 2000]);
     }
 }

@@ -14,6 +14,8 @@ pub(crate) struct Ledger {
     pub waiting: Waiting,
     /// Waiting pods that are counted on a node already, so that no other pod takes what is freed there.
     pub nominations: imbl::HashMap<Key, Arc<str>>,
+    /// Those pods, by priority.
+    pub nominated: imbl::OrdSet<(i32, Key)>,
     /// Victims whose deletion the watch has not yet shown, each as the API server has it.
     pub evicting: imbl::HashMap<Key, Arc<Pod>>,
     pub members: Members,

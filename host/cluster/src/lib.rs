@@ -6,6 +6,7 @@
 mod budget;
 pub mod capacity;
 mod column;
+mod domains;
 mod features;
 mod feed;
 mod fit;
@@ -25,11 +26,13 @@ mod pod_json;
 mod pod_rules;
 mod provisioning;
 mod remotes;
+mod repelling;
 mod replica;
 mod report;
 mod requests;
 mod reservations;
 mod resources;
+mod shape;
 mod snapshot;
 pub mod spreading;
 mod storage;
@@ -41,6 +44,8 @@ mod virtual_nodes;
 mod watch;
 
 pub use budget::Budgets;
+pub use column::Generations;
+pub use domains::Groups;
 pub use features::Features;
 pub use feed::{Feed, Progress};
 pub use fit::{
@@ -61,6 +66,7 @@ pub use remotes::{Remote, Remotes};
 pub use replica::{Replica, Standing};
 pub use reservations::Placement;
 pub use resources::Resources;
+pub use shape::Shape;
 pub use snapshot::{Snapshot, Versions};
 pub use storage::{SELECTED_NODE, VolumeChoice};
 pub use taint::Taint;

@@ -1,8 +1,11 @@
 //! A pod's constraints on a node's labels and taints.
 
+use std::sync::{Arc, LazyLock};
+
 use quarterdeck_formats::{Labels, Operator, Requirement};
 use serde::Deserialize;
 
+use crate::memo::Memo;
 use crate::{Features, Node, Taint};
 
 /// Everything about a pod that is judged against the node alone. Many pods share theirs, so the
@@ -38,6 +41,13 @@ pub(crate) struct Toleration {
 }
 
 impl NodeRules {
+    /// One copy for the many waiting pods that have the same rules.
+    pub fn shared(self) -> Arc<Self> {
+        static RECENT: LazyLock<Memo<Arc<NodeRules>, NodeRules>> = LazyLock::new(Memo::default);
+        let rules = Arc::new(self);
+        RECENT.get(rules.clone(), || Self::clone(&rules))
+    }
+
     pub fn selects(&self, name: &str, node: &Node) -> bool {
         node.labels.contains_all(&self.labels)
             && self.affinity.as_ref().is_none_or(|it| it.matches(Some(name), &node.labels))

@@ -3,17 +3,20 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
-use quarterdeck_formats::{Operator, Selector};
+use quarterdeck_formats::Selector;
 
-use crate::column::Column;
+use crate::column::{Column, Generations};
+use crate::domains::DomainMemos;
 use crate::memo::Memo;
 use crate::node_rules::NodeRules;
 use crate::pod::HostPort;
 use crate::pod_json::Protocol;
+use crate::repelling::Repelling;
 use crate::resources::POD_SLOTS;
 use crate::usage::PodIndex;
-use crate::{Features, Key, LabelColumn, Node, Pod, Usage};
+use crate::{Features, LabelColumn, Node, Pod, Usage};
 
 /// A node's name and what is known under it.
 #[derive(Debug, Clone)]
@@ -58,26 +61,24 @@ pub struct NodeTable {
     indexes: imbl::HashMap<Arc<str>, u32>,
     vacant: imbl::Vector<u32>,
     rows: Column<Option<Arc<Row>>>,
+    generations: Generations,
     amounts: BTreeMap<Arc<str>, Amounts>,
+    /// How many of each node's pods are terminating, or not bound yet.
+    unsettled: Column<i64>,
     node_count: usize,
     /// For each host port in use: how many pods use it in all, and on each node.
     ports: imbl::HashMap<(u16, Protocol), (i64, Column<i64>)>,
     /// How many pods have each priority.
     priorities: imbl::OrdMap<i32, i64>,
-    /// The pods that keep others away, each with its node.
-    repelling: imbl::HashMap<Key, (u32, Arc<Pod>)>,
+    pub(crate) repelling: Repelling,
     index: PodIndex,
     pub(crate) memos: Arc<Memos>,
 }
 
-/// A pod's rules, a constraint's two policies, and the topology keys that a node must have.
-type SpreadKey = (Arc<NodeRules>, [bool; 2], Vec<Box<str>>);
-
 #[derive(Debug, Default)]
 pub(crate) struct Memos {
     pub screens: Memo<Arc<NodeRules>, Feasible>,
-    /// By node, whether a spread constraint counts it.
-    pub spread: Memo<SpreadKey, Vec<bool>>,
+    pub domains: DomainMemos,
     /// The nodes that have a `PreferNoSchedule` taint.
     pub discouraging: Memo<(), Vec<u32>>,
     labels: Memo<String, LabelColumn>,
@@ -153,9 +154,25 @@ impl NodeTable {
         })
     }
 
+    /// What [`changed_since`](Self::changed_since) needs to remember of this table.
+    pub fn generations(&self) -> Generations {
+        self.generations.clone()
+    }
+
     /// The indexes of the rows that may differ from those of an earlier table.
-    pub fn changed_since(&self, earlier: &Self) -> Vec<u32> {
-        self.rows.changed_since(&earlier.rows)
+    pub fn changed_since(&self, earlier: &Generations) -> Vec<u32> {
+        self.generations.0.changed_since(&earlier.0)
+    }
+
+    /// Keeps those of some nodes that have a pod which is terminating, or not bound yet.
+    pub fn retain_unsettled(&self, nodes: &mut Vec<u32>) {
+        self.unsettled.retain_within(&(1..=i64::MAX), nodes);
+    }
+
+    /// The pods of all such nodes.
+    pub fn pods_of_unsettled(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let nodes = (0..).zip(self.unsettled.iter()).filter(|(_, count)| **count > 0);
+        nodes.filter_map(|(index, _)| self.row(index)).flat_map(|row| &row.pods)
     }
 
     pub(crate) fn amounts(&self, resource: &str) -> Option<&Amounts> {
@@ -194,20 +211,11 @@ impl NodeTable {
         &'a self,
         selector: &'a Selector,
     ) -> impl Iterator<Item = (u32, &'a Arc<Pod>)> {
-        let single = selector.match_expressions.iter().filter_map(|it| match &it.values[..] {
-            [value] if it.operator == Operator::In => Some((&*it.key, &**value)),
-            _ => None,
-        });
-        let label =
-            selector.match_labels.iter().chain(single).min_by_key(|(key, _)| !self.index.has(key));
+        let label = selector.required_labels().min_by_key(|(key, _)| !self.index.has(key));
         let indexed = label.and_then(|(key, value)| Some(self.index.of_label(key)?.pods(value)));
         let all = indexed.is_none().then(|| placed(&self.rows));
         let pods = indexed.into_iter().flatten().chain(all.into_iter().flatten());
         pods.filter(|(_, pod)| selector.matches(&pod.labels))
-    }
-
-    pub(crate) fn pods_with_anti_affinity(&self) -> impl Iterator<Item = (u32, &Pod)> {
-        self.repelling.values().map(|(index, pod)| (*index, &**pod))
     }
 
     /// Returns whether anything changed. Most node events are heartbeats, which change nothing.
@@ -227,26 +235,27 @@ impl NodeTable {
         self.index.catch_up(|| placed(&self.rows));
         let (index, row) = self.row_mut(node);
         row.pods.push(pod.clone());
-        for (name, request) in pod.requests.iter().chain([(POD_SLOTS, 1)]) {
+        for (name, request) in pod.needs() {
             if let Some(Amounts { free, .. }) = self.amounts.get_mut(name) {
                 let free = free.get_mut(index);
                 *free = free.saturating_sub(request);
             }
         }
         self.count_pod(index, &pod, 1);
-        if !pod.anti_affinity.is_empty() {
-            self.repelling.insert(pod.key.clone(), (index, pod));
-        }
+        self.repelling.insert(index, &pod);
     }
 
     pub(crate) fn remove_pod(&mut self, node: &Arc<str>, pod: &Arc<Pod>) {
         let index = self.edit(node, |row| row.pods.retain(|other| other.key != pod.key));
         self.count_pod(index, pod, -1);
-        self.repelling.remove(&pod.key);
+        self.repelling.remove(pod);
     }
 
     fn count_pod(&mut self, index: u32, pod: &Arc<Pod>, change: i64) {
         self.index.count(index, pod, change.into());
+        if pod.terminating || pod.node.is_none() {
+            *self.unsettled.get_mut(index) += change;
+        }
         for port in &pod.host_ports {
             let (total, by_node) = self.ports.entry(port.number).or_default();
             *by_node.get_mut(index) += change;
@@ -281,6 +290,8 @@ impl NodeTable {
             self.indexes.insert(name.clone(), index);
             index
         });
+        static CHANGES: AtomicI64 = AtomicI64::new(1);
+        self.generations.0.set(index, CHANGES.fetch_add(1, Ordering::Relaxed));
         let empty = || Arc::new(Row { name: name.clone(), node: None, pods: Vec::new() });
         (index, Arc::make_mut(self.rows.get_mut(index).get_or_insert_with(empty)))
     }
@@ -295,7 +306,7 @@ fn placed(rows: &Column<Option<Arc<Row>>>) -> impl Iterator<Item = (u32, &Arc<Po
 fn recount(columns: &mut BTreeMap<Arc<str>, Amounts>, index: u32, row: &Row) {
     let offered = row.node.iter().flat_map(|node| node.allocatable.iter());
     let mut amounts: BTreeMap<_, _> = offered.map(|(name, it)| (name, (it, it))).collect();
-    let requests = row.pods.iter().flat_map(|pod| pod.requests.iter().chain([(POD_SLOTS, 1)]));
+    let requests = row.pods.iter().flat_map(|pod| pod.needs());
     for (name, request) in requests {
         // Anyone can invent a resource in a pod, so only those that nodes offer get a column.
         if columns.contains_key(name) || amounts.contains_key(name) {

@@ -10,6 +10,7 @@ use crate::meta::milliseconds;
 use crate::node_rules::NodeRules;
 use crate::pod_json::{Object, Protocol, Spec};
 use crate::pod_rules::{PodTerm, Spread};
+use crate::resources::POD_SLOTS;
 use crate::{Key, Membership, Replica, Resources, Unreadable, requests, unreadable};
 
 /// The message of the `DisruptionTarget` condition that Quarterdeck gives a victim.
@@ -87,8 +88,8 @@ pub struct Pending {
     pub may_preempt: bool,
     annotations: u64,
     pub(crate) node_rules: Arc<NodeRules>,
-    pub(crate) affinity: Vec<PodTerm>,
-    pub(crate) spread: Vec<Spread>,
+    pub(crate) affinity: Box<[PodTerm]>,
+    pub(crate) spread: Box<[Spread]>,
     /// Something that it uses and that only kube-scheduler can arrange.
     pub(crate) unsupported: Option<&'static str>,
 }
@@ -151,13 +152,14 @@ impl Pod {
             nominated_node: status.nominated_node_name.into(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             annotations: metadata.annotations.fingerprint,
-            node_rules: Arc::new(NodeRules {
+            node_rules: NodeRules {
                 labels: spec.node_selector,
                 affinity: spec.affinity.node_affinity.required,
                 tolerations: spec.tolerations,
                 features,
-            }),
-            affinity: spec.affinity.pod_affinity.required,
+            }
+            .shared(),
+            affinity: spec.affinity.pod_affinity.required.into(),
             spread: spec
                 .topology_spread_constraints
                 .into_iter()
@@ -208,6 +210,11 @@ impl Pod {
     /// Whether it has volumes that it takes [`Feed::STORAGE`](crate::Feed::STORAGE) to judge.
     pub fn has_claims(&self) -> bool {
         !self.claims.is_empty()
+    }
+
+    /// Its requests, and the one pod that it is.
+    pub(crate) fn needs(&self) -> impl Iterator<Item = (&str, i64)> {
+        self.requests.iter().chain([(POD_SLOTS, 1)])
     }
 
     pub(crate) fn node_rules(&self) -> Arc<NodeRules> {

@@ -44,9 +44,9 @@ impl Snapshot {
         self.storage.assumed.contains_key(pod)
     }
 
-    /// The pods that have a [`nomination`](Self::nomination), in no order.
+    /// The pods that have a [`nomination`](Self::nomination), lowest priority first.
     pub fn nominated(&self) -> impl Iterator<Item = &Arc<Pod>> {
-        self.ledger.nominations.keys().filter_map(|key| self.pod(key))
+        self.ledger.nominated.iter().filter_map(|(_, key)| self.pod(key))
     }
 
     /// The node that a pod is counted on, for whatever reason.
@@ -94,18 +94,6 @@ impl Snapshot {
             self.storage.assumed.insert(pod.key.clone(), (node.clone(), volumes.as_slice().into()));
         }
         is_new
-    }
-
-    /// Like [`reserve`](Self::reserve), for a simulation, in which no event follows. A pod that
-    /// nothing looks up by name is counted on its node alone, and still shows as waiting.
-    pub fn assume(&mut self, placement: &Placement) {
-        let Placement { pod, node, volumes } = placement;
-        let is_nominated =
-            !self.ledger.nominations.is_empty() && self.nomination(&pod.key).is_some();
-        match pod.gang.is_none() && volumes.is_empty() && !is_nominated {
-            true => self.nodes.add_pod(node, pod.clone()),
-            false => _ = self.reserve(placement),
-        }
     }
 
     /// The cluster as it would be with a new node, and on it those of some pods that its labels
@@ -208,6 +196,12 @@ impl Snapshot {
         }
         if let Some((node, new)) = &after {
             self.nodes.add_pod(node, new.clone());
+        }
+        if let Some((_, old)) = before.as_ref().filter(|(_, it)| it.node.is_none()) {
+            self.ledger.nominated.remove(&(old.priority, key.clone()));
+        }
+        if let Some(new) = pod.as_ref().filter(|_| nomination.is_some()) {
+            self.ledger.nominated.insert((new.priority, key.clone()));
         }
         let occupies = |(node, pod): &(Arc<str>, Arc<Pod>)| {
             (node.clone(), pod.requests.clone(), pod.labels.clone(), pod.terminating)

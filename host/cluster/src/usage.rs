@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::resources::POD_SLOTS;
 use crate::{Key, Pod};
 
 /// Each indexed key costs memory for every pod that has it, and time in every reservation.
@@ -22,7 +21,7 @@ impl Usage {
     }
 
     pub(crate) fn count(&mut self, pod: &Pod, change: i128) {
-        for (name, amount) in pod.requests.iter().chain([(POD_SLOTS, 1)]) {
+        for (name, amount) in pod.needs() {
             let at = self.0.binary_search_by(|it| (*it.0).cmp(name)).unwrap_or_else(|at| {
                 self.0.insert(at, (name.into(), [0; 3]));
                 at

@@ -14,7 +14,10 @@ use kube::core::Request;
 use kube::{Client, Resource};
 use quarterdeck_cluster::Key;
 use quarterdeck_formats::proxy;
+use serde::Serialize;
 use serde_json::{Value, json};
+
+use crate::write;
 
 /// For a request about one object.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
@@ -166,13 +169,19 @@ impl Target {
     /// A server-side apply that takes over conflicting fields.
     pub async fn apply(&self, client: &Client, object: &Value) -> kube::Result<()> {
         let (params, patch) = (PatchParams::apply(FIELD_MANAGER).force(), Patch::Apply(object));
-        send(client, self.collection.patch(&self.name, &params, &patch)).await.map(drop)
+        send(client, self.collection.patch(&self.name, &params, &patch)).await
     }
 
     /// Reads the object.
     pub async fn get(&self, client: &Client) -> kube::Result<Value> {
-        let reply = send(client, self.collection.get(&self.name, &GetParams::default())).await?;
-        serde_json::from_str(&reply).map_err(kube::Error::SerdeError)
+        let request = self.collection.get(&self.name, &GetParams::default());
+        in_time(client.request(request.map_err(kube::Error::BuildRequest)?)).await
+    }
+
+    /// Creates the object.
+    pub async fn create(&self, client: &Client, object: &impl Serialize) -> kube::Result<()> {
+        let body = serde_json::to_vec(object).map_err(kube::Error::SerdeError)?;
+        send(client, self.collection.create(&own_write(), body)).await
     }
 
     /// Creates a subresource, such as `binding`.
@@ -180,26 +189,24 @@ impl Target {
         let body = body.to_string().into();
         let request =
             self.collection.create_subresource(subresource, &self.name, &own_write(), body);
-        send(client, request).await.map(drop)
+        send(client, request).await
     }
 
     /// Deletes the object.
     pub async fn delete(&self, client: &Client) -> kube::Result<()> {
-        send(client, self.collection.delete(&self.name, &DeleteParams::default())).await.map(drop)
+        send(client, self.collection.delete(&self.name, &DeleteParams::default())).await
     }
 
     /// Deletes the object, unless another one has taken its name.
     pub async fn delete_if_uid(&self, client: &Client, uid: &str) -> kube::Result<()> {
         let preconditions = Preconditions { uid: Some(uid.into()), resource_version: None };
         let params = DeleteParams::default().preconditions(preconditions);
-        send(client, self.collection.delete(&self.name, &params)).await.map(drop)
+        send(client, self.collection.delete(&self.name, &params)).await
     }
 
     /// A JSON merge patch.
     pub async fn patch(&self, client: &Client, patch: &Value) -> kube::Result<()> {
-        send(client, self.collection.patch(&self.name, &own_patch(), &Patch::Merge(patch)))
-            .await
-            .map(drop)
+        send(client, self.collection.patch(&self.name, &own_patch(), &Patch::Merge(patch))).await
     }
 
     /// Replaces the `status` of a custom resource, unless the object has changed since `version`.
@@ -221,18 +228,23 @@ impl Target {
     /// Patches the `status` subresource. A custom resource takes no strategic merge patch.
     pub async fn patch_status(&self, client: &Client, patch: &Patch<&Value>) -> kube::Result<()> {
         let request = self.collection.patch_subresource("status", &self.name, &own_patch(), patch);
-        send(client, request).await.map(drop)
+        send(client, request).await
     }
 }
 
 fn own_patch() -> PatchParams {
+    // By default the API server would look for unknown fields, only to send a warning that nobody reads.
     PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
+        .validation_ignore()
 }
 
 async fn send(
     client: &Client,
     request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-) -> kube::Result<String> {
-    let reply = client.request_text(request.map_err(kube::Error::BuildRequest)?);
+) -> kube::Result<()> {
+    in_time(write::send(client, request.map_err(kube::Error::BuildRequest)?)).await
+}
+
+async fn in_time<T>(reply: impl Future<Output = kube::Result<T>>) -> kube::Result<T> {
     tokio::time::timeout(TIMEOUT, reply).await.map_err(|late| kube::Error::Service(late.into()))?
 }

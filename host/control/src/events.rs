@@ -13,17 +13,17 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::api::events::v1;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta};
 use k8s_openapi::jiff::Timestamp;
-use kube::{Api, Client};
+use kube::Client;
 use prometheus_client::registry::Registry;
 use quarterdeck_cluster::Key;
 use quarterdeck_formats::text::one_line;
 use quarterdeck_policy::Counters;
 use tokio::sync::{mpsc, watch};
 
-use crate::api;
+use crate::api::{self, Target};
 
 const MAX_QUEUED: usize = 10_000;
-const WRITERS: usize = 4;
+const WRITERS: usize = 16;
 /// Events wait while more urgent writes than this are under way.
 const QUIET: usize = 8;
 /// The API server refuses a note of more than 1,024 bytes.
@@ -100,8 +100,8 @@ fn start_writers(counts: Counters<1>, client: Client, urgent: watch::Receiver<us
             let _ = urgent.wait_for(|&writes| writes <= QUIET).await;
             // Events about nodes are kept in `default`.
             let namespace = Some(&*note.about.key.namespace).filter(|it| !it.is_empty());
-            let events = Api::namespaced(client, namespace.unwrap_or("default"));
-            let written = events.create(&api::own_write(), &event(note, at)).await;
+            let target = Target::of::<v1::Event>(&Key::new(namespace.or(Some("default")), ""));
+            let written = target.create(&client, &event(note, at)).await;
             count(&counts, if written.is_ok() { "written" } else { "failed" });
             if let Err(error) = written {
                 tracing::debug!(error = api::cause(&error), "cannot write an Event");

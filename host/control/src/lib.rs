@@ -17,6 +17,7 @@ pub mod replicas;
 pub mod server;
 pub mod tls;
 pub mod webhooks;
+mod write;
 
 pub use explain::Explainer;
 pub use last_error::LastError;

@@ -104,6 +104,15 @@ impl Selector {
         self.match_labels.is_empty() && self.match_expressions.is_empty()
     }
 
+    /// Labels that every selected object has.
+    pub fn required_labels(&self) -> impl Iterator<Item = (&str, &str)> {
+        let single = self.match_expressions.iter().filter_map(|it| match &it.values[..] {
+            [value] if it.operator == Operator::In => Some((&*it.key, &**value)),
+            _ => None,
+        });
+        self.match_labels.iter().chain(single)
+    }
+
     /// Whether an object with these labels is selected.
     pub fn matches(&self, labels: &Labels) -> bool {
         labels.contains_all(&self.match_labels)

@@ -1,9 +1,9 @@
 //! One call to a guest: what the guest is given, and what the guest leaves behind.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use crate::{Context, Grant, Output};
+use crate::{Context, Grant, NoFacts, Output};
 
 /// What one call may use.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,5 +57,12 @@ impl Call {
     pub fn new(configuration: Arc<Configuration>, context: Context, limits: Limits) -> Self {
         let (output, memory_used, reservations) = Default::default();
         Self { configuration, context, limits, output, memory_used, reservations }
+    }
+
+    /// A call to a module that has only just been compiled, and has no configuration yet.
+    pub(crate) fn at_load() -> Self {
+        let limits = Limits { timeout: Duration::from_secs(2), memory: 64 << 20 };
+        let context = Context::new(Arc::new(NoFacts), Instant::now() + 100 * limits.timeout);
+        Self::new(Arc::default(), context, limits)
     }
 }

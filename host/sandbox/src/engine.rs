@@ -9,6 +9,7 @@ use anyhow::{Context, Result};
 use wasmtime::{Config, Enabled, Engine, Module, PoolingAllocationConfig};
 
 use crate::cache::{Cache, Code};
+use crate::compiler::Compiler;
 use crate::workers::{CallQueue, Workers};
 
 /// How often a running guest's time is checked. A guest overruns its timeout by two ticks at
@@ -24,6 +25,7 @@ pub struct Sandbox {
     /// For guests whose instances outlive a call, and so cannot take up the slots.
     pub(crate) lasting: Engine,
     cache: Option<Cache>,
+    compiler: Compiler,
     workers: Workers,
 }
 
@@ -42,20 +44,27 @@ impl Sandbox {
         let lasting = Engine::new(&config()).map_err(anyhow::Error::from)?;
         start_ticking([&engine, &lasting])?;
         let cache = cache_dir.and_then(|directory| Cache::open(directory, &engine));
-        Ok(Arc::new(Self { engine, lasting, cache, workers }))
+        Ok(Arc::new(Self { engine, lasting, cache, compiler: Compiler::default(), workers }))
+    }
+
+    /// From now on, compiling takes longer so that it does not delay decisions.
+    pub fn yield_to_decisions(&self) {
+        self.compiler.yield_to_decisions();
     }
 
     /// The code with this digest from the cache, or else what `compile` makes.
-    pub(crate) fn compiled<T: Code>(
+    pub(crate) fn compiled<T: Code + Send>(
         &self,
         engine: &Engine,
         digest: &str,
-        compile: impl FnOnce(&Engine) -> Result<T>,
+        compile: impl FnOnce(&Engine) -> Result<T> + Send,
     ) -> Result<T> {
         if let Some(code) = self.cache.as_ref().and_then(|cache| cache.load(engine, digest)) {
             return Ok(code);
         }
-        compile(engine).inspect(|code| self.cache.iter().for_each(|it| it.store(digest, code)))
+        self.compiler.run(|| {
+            compile(engine).inspect(|code| self.cache.iter().for_each(|it| it.store(digest, code)))
+        })
     }
 
     pub(crate) fn core_module(&self, engine: &Engine, digest: &str, wasm: &[u8]) -> Result<Module> {

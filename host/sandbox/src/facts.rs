@@ -88,6 +88,8 @@ pub trait Candidates {
     fn affinity_count(&self, term: &str) -> Result<Vec<u32>, String>;
     fn spread_count(&self, constraint: &str) -> Result<Vec<u32>, String>;
     fn untolerated_taints(&self) -> Vec<u32>;
+    fn label_count(&self, key: &str) -> u32;
+    fn allow_reuse(&self, from_counts: Vec<u16>);
     fn own_gang(&self) -> Option<wit::gang::Progress>;
     fn member_count(&self, key: &str) -> Vec<u32>;
     fn virtual_nodes(&self) -> Vec<u32>;

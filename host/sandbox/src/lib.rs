@@ -6,6 +6,7 @@
 
 mod cache;
 mod call;
+mod compiler;
 mod component;
 mod engine;
 mod evaluator;
@@ -21,6 +22,7 @@ pub mod opa;
 mod output;
 pub mod package;
 mod questions;
+mod snapshot;
 pub mod wit;
 mod workers;
 
@@ -35,7 +37,7 @@ pub use json::Json;
 pub use module::Module;
 pub use output::{Output, Throttle};
 pub use questions::{
-    Answer, ForQuestion, Next, Preference, Question, Review, Subject, Topology, Vacate, Verdict,
-    for_question,
+    Answer, ForQuestion, MAX_SCORE, Next, Preference, Question, Review, Subject, Topology, Vacate,
+    Verdict, for_question,
 };
 pub use workers::CallQueue;

@@ -1,18 +1,16 @@
 //! Makes a plugin of what a compiler for WASI preview 1 produces, at build time.
 
-use std::ops::Range;
 use std::path::Path;
-use std::pin::pin;
-use std::task::{self, Poll, Waker};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use wasi_preview1_component_adapter_provider::{
     WASI_SNAPSHOT_PREVIEW1_ADAPTER_NAME as WASI, WASI_SNAPSHOT_PREVIEW1_REACTOR_ADAPTER as ADAPTER,
 };
-use wasmparser::Payload;
 use wasmtime::{Caller, Config, Engine, Extern, Func, Instance, Module, OptLevel, Store, Val};
-use wasmtime_wizer::{InstanceState, SnapshotVal, ValType, Wizer};
+use wasmtime_wizer::Wizer;
 use wit_component::{ComponentEncoder, StringEncoding};
+
+use crate::snapshot::{self, Started};
 
 const START: &str = "_initialize";
 const BAD_FILE: i32 = 8;
@@ -39,15 +37,14 @@ pub fn adapt(module: &[u8]) -> Result<Vec<u8>> {
 /// Runs a Go module's start-up code, and returns one that begins where that ended. Otherwise every
 /// decision would pay for it again.
 pub fn pre_initialise(module: &[u8]) -> Result<Vec<u8>> {
-    let mut wizer = Wizer::new();
-    let (_, instrumented) = wizer.init_func(START).instrument(module)?;
-    let dataless = without_data(module)?;
-    let (context, _) = wizer.instrument(&dataless)?;
+    snapshot::take(Wizer::new().init_func(START), module, start)
+}
+
+fn start(module: &[u8]) -> Result<Started<u32>> {
     let engine = Engine::new(
         Config::new().cranelift_opt_level(OptLevel::None).wasm_backtrace_max_frames(None),
     )?;
-    let (module, mut store) =
-        (Module::from_binary(&engine, &instrumented)?, Store::new(&engine, 0));
+    let (module, mut store) = (Module::from_binary(&engine, module)?, Store::new(&engine, 0));
     let mut imports = Vec::new();
     for import in module.imports() {
         let (is_wasi, name) = (import.module() == WASI, import.name().to_owned());
@@ -64,30 +61,7 @@ pub fn pre_initialise(module: &[u8]) -> Result<Vec<u8>> {
     }
     let instance = Instance::new(&mut store, &module, &imports)?;
     instance.get_typed_func::<(), ()>(&mut store, START)?.call(&mut store, ())?;
-
-    let mut started = Started { store, instance };
-    match pin!(wizer.snapshot(&context, &mut started))
-        .poll(&mut task::Context::from_waker(Waker::noop()))
-    {
-        Poll::Ready(snapshot) => Ok(snapshot?),
-        Poll::Pending => bail!("the snapshot did not finish"),
-    }
-}
-
-/// The snapshot replaces the data, but Wizer would keep a stub of each segment. Go writes as many
-/// as a module may have, and its code names none of them.
-fn without_data(module: &[u8]) -> Result<Vec<u8>> {
-    const HEADER: usize = 8;
-    let (mut kept, mut start) = (module.get(..HEADER).unwrap_or_default().to_vec(), HEADER);
-    for payload in wasmparser::Parser::new(0).parse_all(module) {
-        let payload = payload?;
-        let Some((_, Range { end, .. })) = payload.as_section() else { continue };
-        if !matches!(payload, Payload::DataSection(_) | Payload::DataCountSection { .. }) {
-            kept.extend(module.get(start..end).context("the module is cut short")?);
-        }
-        start = end;
-    }
-    Ok(kept)
+    Ok(Started { store, instance })
 }
 
 /// A world with no environment or files, at the first instant of any decision's clock. The store
@@ -135,28 +109,4 @@ fn start_up_call(mut caller: Caller<u32>, name: &str, arguments: &[Val]) -> wasm
         _ => return Ok(BAD_FILE),
     }
     Ok(0)
-}
-
-struct Started {
-    store: Store<u32>,
-    instance: Instance,
-}
-
-/// Wizer asks only for what it has exported itself.
-impl InstanceState for Started {
-    async fn global_get(&mut self, name: &str, _: ValType) -> SnapshotVal {
-        match self.instance.get_global(&mut self.store, name).map(|it| it.get(&mut self.store)) {
-            Some(Val::I64(value)) => SnapshotVal::I64(value),
-            Some(Val::F32(bits)) => SnapshotVal::F32(bits),
-            Some(Val::F64(bits)) => SnapshotVal::F64(bits),
-            Some(Val::V128(value)) => SnapshotVal::V128(value.as_u128()),
-            other => SnapshotVal::I32(other.and_then(|it| it.i32()).unwrap_or_default()),
-        }
-    }
-
-    async fn memory_contents(&mut self, name: &str, contents: impl FnOnce(&[u8]) + Send) {
-        contents(
-            self.instance.get_memory(&mut self.store, name).map_or(&[], |it| it.data(&self.store)),
-        );
-    }
 }

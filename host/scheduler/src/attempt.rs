@@ -10,7 +10,7 @@ use quarterdeck_policy::{Invocation, Invoker, Mode, Outcome, Plugin, PluginSet};
 use quarterdeck_sandbox::wit::scheduling::Placement;
 use quarterdeck_sandbox::{Failure, Interface, Question};
 
-use crate::core::{self, Plan, QueueingHints, Refusal, Revision, Verdict};
+use crate::core::{self, Plan, QueueingHints, Refusal, Reusable, Revision, Verdict};
 
 /// When a pod is tried again after a plugin failed on it.
 const RETRY_AFTER_FAILURE: Duration = Duration::from_secs(5);
@@ -35,7 +35,8 @@ impl Attempt {
 
     /// The same. `is_queued` shows whether the current call is still waiting for a worker.
     pub async fn run_observed(&self, nodes: Arc<Vec<u32>>, is_queued: Arc<AtomicBool>) -> Verdict {
-        let mut verdict = Verdict { nodes, ..Verdict::default() };
+        let mut verdict =
+            Verdict { nodes, reusable: Some(Reusable::default()), ..Verdict::default() };
         if let Some(why) = self.pod.why_unknown().filter(|_| self.is_guarded()) {
             // A plugin would judge less than the pod asks for.
             verdict.reject_all(why);
@@ -45,15 +46,16 @@ impl Attempt {
             if verdict.nodes.is_empty() {
                 break;
             }
-            let nodes = verdict.nodes.clone();
-            let outcome =
-                self.ask(plugin, &question, nodes, is_queued.clone(), &mut verdict.hints).await;
+            let offer = self.offer(verdict.nodes.clone(), is_queued.clone());
+            let outcome = self.ask(plugin, &question, &offer, &mut verdict.hints).await;
             if let Outcome::FailedClosed(failure) | Outcome::Ignored(failure) = &outcome {
                 verdict.is_incomplete |= matches!(failure, Failure::Deadline | Failure::Overloaded);
             }
             match outcome {
-                Outcome::Answered(placement) => verdict.apply(plugin, placement, Instant::now()),
-                Outcome::Ignored(_) | Outcome::Monitored(_) => {}
+                Outcome::Answered(placement) => {
+                    verdict.apply(plugin, placement, offer.take_reuse(), Instant::now())
+                }
+                Outcome::Ignored(_) | Outcome::Monitored(_) => verdict.reusable = None,
                 Outcome::FailedClosed(failure) => {
                     let reason = self.blocked_by(plugin, &failure, &mut verdict.hints);
                     verdict.reject_all(reason);
@@ -67,15 +69,9 @@ impl Attempt {
     pub async fn monitor(&self, nodes: &Arc<Vec<u32>>) -> Vec<(&str, Result<Placement, Failure>)> {
         let mut awaited = Vec::new();
         for plugin in self.applying(Interface::Scheduling, Mode::Monitor) {
-            let outcome = self
-                .ask(
-                    plugin,
-                    &Arc::new(facts::pod(&self.pod)),
-                    nodes.clone(),
-                    Arc::default(),
-                    &mut QueueingHints::default(),
-                )
-                .await;
+            let (question, offer) =
+                (Arc::new(facts::pod(&self.pod)), self.offer(nodes.clone(), Arc::default()));
+            let outcome = self.ask(plugin, &question, &offer, &mut QueueingHints::default()).await;
             awaited.extend(outcome.into_result().map(|answer| (plugin.name(), answer)));
         }
         awaited
@@ -126,16 +122,18 @@ impl Attempt {
         self.applying(Interface::Scheduling, Mode::Enforce).next().is_some()
     }
 
+    pub fn offer(&self, nodes: Arc<Vec<u32>>, is_queued: Arc<AtomicBool>) -> Arc<Offer> {
+        Offer::new(self.snapshot.clone(), self.pod.clone(), nodes, is_queued)
+    }
+
     /// Asks about some nodes, and adds to `hints` what the plugin read.
     pub async fn ask<Q: Question>(
         &self,
         plugin: &Arc<Plugin>,
         question: &Q,
-        nodes: Arc<Vec<u32>>,
-        is_queued: Arc<AtomicBool>,
+        offer: &Arc<Offer>,
         hints: &mut QueueingHints,
     ) -> Outcome<Q::Answer> {
-        let offer = Offer::new(self.snapshot.clone(), self.pod.clone(), nodes, is_queued);
         let invocation =
             Invocation::new(self.snapshot.clone(), self.deadline).with_facts(offer.clone());
         let invocation = Invocation { is_simulated: self.is_simulated, ..invocation };

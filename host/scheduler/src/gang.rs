@@ -92,7 +92,12 @@ impl GangAttempt {
                 Arc::new(gang_scheduling::Members { pods, needed: self.members.needed as u32 })
             });
             let why = match attempt
-                .ask(plugin, question, nodes.clone(), Arc::default(), &mut hints)
+                .ask(
+                    plugin,
+                    question,
+                    &self.attempt.offer(nodes.clone(), Arc::default()),
+                    &mut hints,
+                )
                 .await
             {
                 Outcome::Answered(Scope::Refuse(reason)) => format!("{}: {reason}", plugin.name()),

@@ -27,13 +27,15 @@ pub struct Scheduling {
     /// Why each gang waits, as of when the scheduler was last idle.
     pub(crate) waiting_gangs: Mutex<Vec<Arc<str>>>,
     pub(crate) victims: Counter,
+    pub(crate) score_cache_hits: Counter,
     binds: Counters<2>,
 }
 
 impl Scheduling {
     /// Scheduling with these plugins, in this cluster.
     pub fn new(invoker: Arc<Invoker>, model: Arc<Model>) -> Arc<Self> {
-        let (pending_pods, pending_gangs, waiting_gangs, victims, binds) = Default::default();
+        let (pending_pods, pending_gangs, waiting_gangs, victims, score_cache_hits, binds) =
+            Default::default();
         Arc::new(Self {
             invoker,
             model,
@@ -42,6 +44,7 @@ impl Scheduling {
             pending_gangs,
             waiting_gangs,
             victims,
+            score_cache_hits,
             binds,
         })
     }
@@ -57,6 +60,8 @@ impl Scheduling {
             self.pending_gangs.clone(),
         );
         registry.register("preemption_victims", "Pods that it has preempted", self.victims.clone());
+        let help = "Pods that it has placed by the scores of an earlier pod of their shape";
+        registry.register("score_cache_hits", help, self.score_cache_hits.clone());
     }
 
     /// Why the first few gangs wait, for `status`.

@@ -43,7 +43,7 @@ impl Simulation {
             return Err(String::new());
         }
         let (node, placement) = self.first_fit(pod, nodes).await?;
-        Arc::make_mut(&mut self.snapshot).assume(&placement);
+        Arc::make_mut(&mut self.snapshot).reserve(&placement);
         Ok(node)
     }
 

@@ -87,23 +87,32 @@ fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
             resources::keep_gpus_usable(pod, nodes, &settings.resources, &settings.gpu)
         }
     };
-    if settings.prefer_local {
-        put_last(&nodes.virtual_nodes(), &mut scores);
-    }
+    let virtual_nodes = if settings.prefer_local { nodes.virtual_nodes() } else { Vec::new() };
+    put_last(&virtual_nodes, &mut scores);
     let (object, mut total) = (pod_object::<pod::Object>()?, 1.0);
     let spreads_replicas =
         settings.spread_replicas.unwrap_or(settings.strategy == Strategy::Spread);
-    let mut add = |weight: u8, column: &dyn Fn() -> Option<Vec<f32>>| {
+    let mut add = |sums: &mut Vec<f32>, weight: u8, column: &dyn Fn() -> Option<Vec<f32>>| {
         if let Some(column) = (weight > 0).then(column).flatten() {
-            scores.iter_mut().zip(column).for_each(|(score, it)| *score += f32::from(weight) * it);
+            sums.resize(column.len(), 0.0);
+            sums.iter_mut().zip(column).for_each(|(sum, it)| *sum += f32::from(weight) * it);
             total += f32::from(weight);
         }
     };
-    add(settings.affinity_weight, &|| affinity::met(object.node_preferences(), nodes));
-    add(settings.pod_affinity_weight, &|| neighbours::affinity(&object, nodes));
-    add(settings.spread_weight, &|| neighbours::spread(pod, &object, nodes, spreads_replicas));
-    add(settings.taint_weight, &|| untainted(nodes));
-    Ok(Placement::pass().score(scores.into_iter().map(|it| it / total)))
+    add(&mut scores, settings.affinity_weight, &|| affinity::met(object.node_preferences(), nodes));
+    add(&mut scores, settings.taint_weight, &|| untainted(nodes));
+    let mut from_counts = Vec::new();
+    add(&mut from_counts, settings.pod_affinity_weight, &|| neighbours::affinity(&object, nodes));
+    add(&mut from_counts, settings.spread_weight, &|| {
+        neighbours::spread(pod, &object, nodes, spreads_replicas)
+    });
+    let shares = |sums: Vec<f32>| sums.into_iter().map(move |it| it / total);
+    if virtual_nodes.is_empty() {
+        return Ok(Placement::pass().score(shares(scores)).reusable_plus(shares(from_counts)));
+    }
+    // A virtual node changes the scores of the others, so these cannot be kept.
+    scores.iter_mut().zip(from_counts).for_each(|(score, part)| *score += part);
+    Ok(Placement::pass().score(shares(scores)))
 }
 
 fn untainted(nodes: &Nodes) -> Option<Vec<f32>> {

@@ -46,9 +46,10 @@ pub fn spread(
     constraints.first()?;
     let mut costs = vec![0.0; nodes.count()];
     for constraint in &constraints {
-        let ids = nodes.label_ids(constraint["topologyKey"].as_str().unwrap_or_default());
+        let key = constraint["topologyKey"].as_str().unwrap_or_default();
+        let ids = nodes.label_ids(key);
         // One more pod matters more where there are many domains to choose from.
-        let weight = (ids.iter().copied().fold(0, u32::max) as f32 + 2.0).ln();
+        let weight = (nodes.label_count(key) as f32 + 2.0).ln();
         let slack = constraint["maxSkew"].as_f64().unwrap_or(1.0).max(1.0) as f32 - 1.0;
         // A node without the key of the pod's own constraint comes last.
         let missing = if own.is_empty() { 0.0 } else { f32::INFINITY };

@@ -102,6 +102,11 @@ impl Nodes {
         imports::label_column(key)
     }
 
+    /// How many different values a label has among all nodes of the cluster.
+    pub fn label_count(&self, key: &str) -> u32 {
+        imports::label_count(key)
+    }
+
     /// The value that a number in [`label_ids`](Self::label_ids) stands for.
     pub fn label_value(&self, key: &str, id: u32) -> Option<String> {
         imports::label_value(key, id)
@@ -159,6 +164,25 @@ impl Placement {
     pub fn score(self, column: impl IntoIterator<Item = f32>) -> Self {
         let score = |share: f32| ((share * f32::from(MAX_SCORE) + 0.5) as u16).min(MAX_SCORE);
         Self { scores: column.into_iter().map(score).collect(), ..self }
+    }
+
+    /// Declares that the answer for each node depends only on that node, its pods and the pod's
+    /// shape, so that the host may keep the answer. `allow-reuse` in the WIT defines the shape.
+    pub fn reusable(self) -> Self {
+        self.reusable_plus([])
+    }
+
+    /// Like [`reusable`](Self::reusable), and then adds to the scores a column of numbers from 0 to
+    /// 1 that comes from [`Nodes::affinity_count`] and [`Nodes::spread_count`] alone.
+    pub fn reusable_plus(mut self, from_counts: impl IntoIterator<Item = f32>) -> Self {
+        let mut parts = Self::pass().score(from_counts).scores;
+        self.scores.resize(self.scores.len().max(parts.len()), 0);
+        for (score, part) in self.scores.iter_mut().zip(&mut parts) {
+            *part = (*part).min(MAX_SCORE.saturating_sub(*score));
+            *score += *part;
+        }
+        imports::allow_reuse(&parts);
+        self
     }
 
     /// Asks again after this many milliseconds, for an answer that depends on time.

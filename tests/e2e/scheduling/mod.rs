@@ -10,6 +10,7 @@ mod offline;
 mod plugins;
 mod preemption;
 mod quotas;
+mod reuse;
 mod slow;
 mod together;
 mod volumes;

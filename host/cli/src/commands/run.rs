@@ -76,7 +76,8 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     let (namespaces, config) = (config.namespaces(), Arc::new(config));
     let (client, model) = connect(&args, &config).await?;
 
-    let mut loader = config.loader()?;
+    let sandbox = config.sandbox()?;
+    let mut loader = config.loader_for(sandbox.clone());
     let inbox = loader.accept_objects(config.plugin_object_limits.clone());
     // This blocks only the main thread, so the model is listed while plugins compile.
     let store = quarterdeck_sources::follow(&args.plugins, loader)?;
@@ -164,6 +165,7 @@ pub(super) async fn run(args: Args) -> Result<Exit> {
     }
     readiness.set_step(Some("the plugins that are being pulled"));
     shutdown.run_until_cancelled(plugins::await_pulls(&store)).await;
+    sandbox.yield_to_decisions();
 
     let (work, mut scale_down) = (TaskTracker::new(), None);
     if let Some(client) = client {

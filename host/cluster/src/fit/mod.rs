@@ -1,6 +1,8 @@
 //! Which nodes meet a pod's hard constraints. The answer is kube-scheduler's.
 
 mod binding;
+mod counts;
+mod groups;
 mod neighbours;
 pub mod preferences;
 mod resources;
@@ -14,6 +16,7 @@ use std::sync::Arc;
 pub use self::resources::{insufficient_resource, preemption_would_help, suits_any};
 pub use self::volumes::UnboundClaims;
 use crate::column::Column;
+use crate::domains::Domains;
 use crate::node_rules::NodeRules;
 use crate::{Node, NodeTable, Pod, Row, Snapshot};
 
@@ -36,15 +39,18 @@ pub struct Fit<'a> {
 struct Check<'a> {
     reason: Cow<'static, str>,
     test: Test<'a>,
+    /// The counts that the test goes by, if it is about other pods.
+    domains: Vec<Arc<Domains>>,
 }
 
 enum Test<'a> {
     /// About a nanosecond a node.
     Column(Option<&'a Column<i64>>, RangeInclusive<i64>),
-    Index(Box<dyn Fn(u32) -> bool + 'a>),
+    Retain(Box<Retain<'a>>),
     Node(Box<NodeTest<'a>>),
 }
 
+type Retain<'a> = dyn Fn(&mut Vec<u32>) + 'a;
 type NodeTest<'a> = dyn Fn(u32, &Row, &Node) -> bool + 'a;
 
 impl<'a> Fit<'a> {
@@ -81,7 +87,7 @@ impl<'a> Fit<'a> {
             && pod.unreadable.is_none()
             && !pod.depends_on_neighbours()
             && pod.anti_affinity.is_empty()
-            && snapshot.nodes().pods_with_anti_affinity().next().is_none()
+            && snapshot.nodes().repelling.against(&pod.labels).next().is_none()
     }
 
     /// Every constraint but resources.
@@ -176,19 +182,32 @@ fn screen(rules: &NodeRules) -> Vec<Check<'_>> {
 }
 
 impl<'a> Check<'a> {
-    fn node(reason: &'static str, test: impl Fn(u32, &Row, &Node) -> bool + 'a) -> Self {
-        Self { reason: reason.into(), test: Test::Node(Box::new(test)) }
+    fn new(reason: impl Into<Cow<'static, str>>, test: Test<'a>) -> Self {
+        Self { reason: reason.into(), test, domains: Vec::new() }
     }
 
-    fn index(reason: &'static str, test: impl Fn(u32) -> bool + 'a) -> Self {
-        Self { reason: reason.into(), test: Test::Index(Box::new(test)) }
+    fn node(reason: &'static str, test: impl Fn(u32, &Row, &Node) -> bool + 'a) -> Self {
+        Self::new(reason, Test::Node(Box::new(test)))
+    }
+
+    /// A node must pass the test for each of the counts.
+    fn domains(
+        reason: &'static str,
+        domains: Vec<Arc<Domains>>,
+        test: impl Fn(&Domains, u32) -> bool + 'a,
+    ) -> Self {
+        let all = domains.clone();
+        let retain = move |nodes: &mut Vec<u32>| {
+            all.iter().for_each(|domains| nodes.retain(|&node| test(domains, node)));
+        };
+        Self { domains, ..Self::new(reason, Test::Retain(Box::new(retain))) }
     }
 
     fn retain(&self, table: &NodeTable, nodes: &mut Vec<u32>) {
         match &self.test {
             Test::Column(Some(column), range) => column.retain_within(range, nodes),
             Test::Column(None, range) => nodes.retain(|_| range.contains(&0)),
-            Test::Index(test) => nodes.retain(|&index| test(index)),
+            Test::Retain(retain) => retain(nodes),
             Test::Node(test) => nodes.retain(|&index| {
                 table
                     .row(index)

@@ -4,78 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Check;
+use crate::domains::Domains;
 use crate::pod::Pending;
 use crate::pod_rules::{PodTerm, Spread};
-use crate::{LabelColumn, Node, Pod, Row, Snapshot};
-
-/// How many of some pods are in each domain of one topology key.
-pub(super) struct Domains {
-    column: Arc<LabelColumn>,
-    /// By the id of the label's value.
-    counts: Vec<u32>,
-    is_empty: bool,
-}
-
-impl Domains {
-    /// `nodes` has the node of each pod.
-    pub fn new(snapshot: &Snapshot, key: &str, nodes: impl IntoIterator<Item = u32>) -> Self {
-        let column = snapshot.nodes().label(key);
-        let (mut counts, mut is_empty) = (vec![0; column.ids()], true);
-        for id in nodes.into_iter().map(|node| column.of(node)).filter(|&id| id != 0) {
-            (counts[id as usize], is_empty) = (counts[id as usize] + 1, false);
-        }
-        Self { column, counts, is_empty }
-    }
-
-    pub fn of_term(snapshot: &Snapshot, pod: &Pod, term: &PodTerm) -> Self {
-        Self::new(snapshot, &term.topology_key, term.selected(pod, snapshot).map(|(node, _)| node))
-    }
-
-    /// Also says for each node whether it takes part. That needs all of `keys`.
-    pub fn of_spread(
-        snapshot: &Snapshot,
-        pod: &Pod,
-        rule: &Spread,
-        keys: Vec<Box<str>>,
-    ) -> (Self, Arc<Vec<bool>>) {
-        let (nodes, rules) = (snapshot.nodes(), pod.node_rules());
-        let policies = [rule.honours_node_affinity(), rule.honours_taints()];
-        let takes_part = |row: &Row, node: &Node| {
-            keys.iter().all(|key| node.labels.get(key).is_some())
-                && (!policies[0] || rules.selects(&row.name, node))
-                && (!policies[1] || rules.tolerates_taints(node))
-        };
-        let eligible = nodes.memos.spread.get((rules.clone(), policies, keys.clone()), || {
-            let mut eligible = Vec::new();
-            for (index, row, node) in nodes.iter() {
-                eligible.resize(index as usize, false);
-                eligible.push(takes_part(row, node));
-            }
-            eligible
-        });
-        // To kube-scheduler an empty selector counts no pod.
-        let selected = rule
-            .label_selector
-            .iter()
-            .filter(|it| !it.is_empty())
-            .flat_map(|it| nodes.selected(it));
-        let counted = selected.filter(|(node, other)| {
-            !other.terminating
-                && other.key.namespace == pod.key.namespace
-                && eligible.get(*node as usize) == Some(&true)
-        });
-        (Self::new(snapshot, &rule.topology_key, counted.map(|(node, _)| node)), eligible)
-    }
-
-    /// 0 for a node without the key.
-    pub fn count(&self, node: u32) -> u32 {
-        self.counts[self.column.of(node) as usize]
-    }
-
-    fn has_key(&self, node: u32) -> bool {
-        self.column.of(node) != 0
-    }
-}
+use crate::{Pod, Snapshot};
 
 pub(super) fn checks<'a>(snapshot: &'a Snapshot, pod: &'a Pod) -> Vec<Check<'a>> {
     let mut checks = Vec::new();
@@ -92,9 +24,8 @@ pub(super) fn checks<'a>(snapshot: &'a Snapshot, pod: &'a Pod) -> Vec<Check<'a>>
 }
 
 fn avoid<'a>(reason: &'static str, all: impl Iterator<Item = Domains>) -> Option<Check<'a>> {
-    let all = Vec::from_iter(all.filter(|it| !it.is_empty));
-    (!all.is_empty())
-        .then(|| Check::index(reason, move |node| all.iter().all(|it| it.count(node) == 0)))
+    let all = Vec::from_iter(all.filter(|it| !it.is_empty()).map(Arc::new));
+    (!all.is_empty()).then(|| Check::domains(reason, all, |it, node| it.count(node) == 0))
 }
 
 fn affinity<'a>(snapshot: &'a Snapshot, pod: &'a Pod, terms: &'a [PodTerm]) -> Check<'a> {
@@ -106,18 +37,20 @@ fn affinity<'a>(snapshot: &'a Snapshot, pod: &'a Pod, terms: &'a [PodTerm]) -> C
         near.filter(|(_, other)| is_wanted(other) && snapshot.nomination(&other.key).is_none());
     let near = Vec::from_iter(near.map(|(node, _)| node));
     let all = Vec::from_iter(
-        terms.iter().map(|it| Domains::new(snapshot, &it.topology_key, near.iter().copied())),
+        terms
+            .iter()
+            .map(|it| Arc::new(Domains::new(snapshot, &it.topology_key, near.iter().copied()))),
     );
     // Otherwise a group of pods that want to be together could never begin.
-    let is_first = all.iter().all(|it| it.is_empty) && is_wanted(pod);
-    Check::index("node(s) didn't match the pod's affinity rules", move |node| {
-        all.iter().all(|it| it.count(node) > 0 || (is_first && it.has_key(node)))
+    let is_first = all.iter().all(|it| it.is_empty()) && is_wanted(pod);
+    Check::domains("node(s) didn't match the pod's affinity rules", all, move |it, node| {
+        it.count(node) > 0 || (is_first && it.has_key(node))
     })
 }
 
 fn others_anti_affinity<'a>(snapshot: &'a Snapshot, pod: &'a Pod) -> Option<Check<'a>> {
     let mut by_key = HashMap::<&str, Vec<u32>>::new();
-    for (node, other) in snapshot.nodes().pods_with_anti_affinity() {
+    for (node, other) in snapshot.nodes().repelling.against(&pod.labels) {
         let against = other.anti_affinity.iter().filter(|term| term.selects(other, pod, snapshot));
         against.for_each(|term| by_key.entry(&term.topology_key).or_default().push(node));
     }
@@ -128,23 +61,18 @@ fn others_anti_affinity<'a>(snapshot: &'a Snapshot, pod: &'a Pod) -> Option<Chec
 fn spread<'a>(snapshot: &Snapshot, pod: &Pod, pending: &Pending, rule: &Spread) -> Check<'a> {
     let keys = pending.spread.iter().map(|it| it.topology_key.clone()).collect();
     let (domains, eligible) = Domains::of_spread(snapshot, pod, rule, keys);
-    let mut exists = vec![false; domains.counts.len()];
-    (0..)
-        .zip(eligible.iter())
-        .for_each(|(node, is)| exists[domains.column.of(node) as usize] |= is);
-    let counts =
-        || domains.counts.iter().zip(&exists).filter(|it| *it.1).map(|it| i64::from(*it.0));
-    let emptiest = counts().min().filter(|_| counts().count() >= rule.min_domains).unwrap_or(0);
+    let emptiest = i64::from(domains.minimum(&eligible, rule.min_domains));
     let itself = i64::from(rule.label_selector.as_ref().is_some_and(|it| it.matches(&pod.labels)));
     let most = rule.max_skew.saturating_add(emptiest - itself);
-    Check::index("node(s) didn't match the pod's topology spread constraints", move |node| {
-        domains.has_key(node) && i64::from(domains.count(node)) <= most
+    let reason = "node(s) didn't match the pod's topology spread constraints";
+    Check::domains(reason, vec![domains], move |it, node| {
+        it.has_key(node) && i64::from(it.count(node)) <= most
     })
 }
 
 impl PodTerm {
     /// The pods that this term of `owner`'s is about, each with its node.
-    fn selected<'a>(
+    pub(super) fn selected<'a>(
         &'a self,
         owner: &'a Pod,
         snapshot: &'a Snapshot,

@@ -1,33 +1,56 @@
 //! The counts that a plugin needs in order to score a pod's soft constraints. Each has one entry
 //! for each of some nodes.
 
-use super::neighbours::Domains;
+use std::sync::Arc;
+
+use crate::domains::Domains;
 use crate::pod_rules::{PodTerm, Spread};
 use crate::{Pod, Snapshot};
 
-/// How many pods that a PodAffinityTerm selects are in the node's domain.
-pub fn affinity_count(
-    snapshot: &Snapshot,
-    pod: &Pod,
-    term: &str,
-    nodes: &[u32],
-) -> serde_json::Result<Vec<u32>> {
-    let mut term: PodTerm = serde_json::from_str(term)?;
-    term.merge_label_keys(&pod.labels);
-    let domains = Domains::of_term(snapshot, pod, &term);
-    Ok(nodes.iter().map(|&node| domains.count(node)).collect())
+/// A PodAffinityTerm or a TopologySpreadConstraint, as it applies to one pod.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Rule(Kind);
+
+#[derive(Debug, Clone, PartialEq)]
+enum Kind {
+    Affinity(PodTerm),
+    Spread(Spread),
 }
 
-/// How many pods a TopologySpreadConstraint counts in the node's domain.
-pub fn spread_count(
-    snapshot: &Snapshot,
-    pod: &Pod,
-    rule: &str,
-    nodes: &[u32],
-) -> serde_json::Result<Vec<u32>> {
-    let rule = serde_json::from_str::<Spread>(rule)?.applied(&pod.labels);
-    let (domains, _) = Domains::of_spread(snapshot, pod, &rule, vec![rule.topology_key.clone()]);
-    Ok(nodes.iter().map(|&node| domains.count(node)).collect())
+impl Rule {
+    /// Reads a PodAffinityTerm.
+    pub fn affinity(json: &str, pod: &Pod) -> serde_json::Result<Self> {
+        let mut term: PodTerm = serde_json::from_str(json)?;
+        term.merge_label_keys(&pod.labels);
+        Ok(Self(Kind::Affinity(term)))
+    }
+
+    /// Reads a TopologySpreadConstraint.
+    pub fn spread(json: &str, pod: &Pod) -> serde_json::Result<Self> {
+        Ok(Self(Kind::Spread(serde_json::from_str::<Spread>(json)?.applied(&pod.labels))))
+    }
+
+    /// How many pods the rule counts in the node's domain.
+    pub fn count(&self, snapshot: &Snapshot, pod: &Pod, nodes: &[u32]) -> Vec<u32> {
+        let domains = self.domains(snapshot, pod);
+        nodes.iter().map(|&node| domains.count(node)).collect()
+    }
+
+    pub(super) fn topology_key(&self) -> &str {
+        match &self.0 {
+            Kind::Affinity(term) => &term.topology_key,
+            Kind::Spread(rule) => &rule.topology_key,
+        }
+    }
+
+    pub(super) fn domains(&self, snapshot: &Snapshot, pod: &Pod) -> Arc<Domains> {
+        match &self.0 {
+            Kind::Affinity(term) => Domains::of_term(snapshot, pod, term).into(),
+            Kind::Spread(rule) => {
+                Domains::of_spread(snapshot, pod, rule, vec![rule.topology_key.clone()]).0
+            }
+        }
+    }
 }
 
 /// How many of some pods are in the node's domain.

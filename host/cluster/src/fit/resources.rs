@@ -1,5 +1,7 @@
 //! Resources, the number of pods, and host ports.
 
+use std::borrow::Cow;
+
 use super::{Check, Test, first_objection};
 use crate::pod::HostPort;
 use crate::resources::POD_SLOTS;
@@ -8,31 +10,24 @@ use crate::{Fit, NodeTable, Pod, Row, Snapshot};
 const PORT_TAKEN: &str = "node(s) didn't have the host ports free";
 
 pub(super) fn checks<'a>(nodes: &'a NodeTable, pod: &'a Pod) -> Vec<Check<'a>> {
-    let resources = needs(pod).map(|(name, amount)| resource(nodes, name, amount));
+    let resources = pod.needs().map(|(name, amount)| resource(nodes, name, amount));
     pod.host_ports.iter().map(|it| port(nodes, it)).chain(resources).collect()
 }
 
-fn needs(pod: &Pod) -> impl Iterator<Item = (&str, i64)> {
-    pod.requests.iter().chain([(POD_SLOTS, 1)])
-}
-
 fn resource<'a>(nodes: &'a NodeTable, name: &str, amount: i64) -> Check<'a> {
-    let reason = match name {
+    let reason: Cow<_> = match name {
         POD_SLOTS => "Too many pods".into(),
         // Nearly every pod has these two, and few ever need the text.
         "cpu" => "Insufficient cpu".into(),
         "memory" => "Insufficient memory".into(),
         _ => format!("Insufficient {name}").into(),
     };
-    Check { reason, test: Test::Column(nodes.amounts(name).map(|it| &it.free), amount..=i64::MAX) }
+    Check::new(reason, Test::Column(nodes.amounts(name).map(|it| &it.free), amount..=i64::MAX))
 }
 
 fn port<'a>(nodes: &'a NodeTable, wanted: &'a HostPort) -> Check<'a> {
     if wanted.address.is_none() {
-        return Check {
-            reason: PORT_TAKEN.into(),
-            test: Test::Column(nodes.port_users(wanted), 0..=0),
-        };
+        return Check::new(PORT_TAKEN, Test::Column(nodes.port_users(wanted), 0..=0));
     }
     Check::node(PORT_TAKEN, |_, row, _| {
         !row.pods.iter().flat_map(|it| &it.host_ports).any(|it| clash(it, wanted))
@@ -48,7 +43,7 @@ fn clash(one: &HostPort, other: &HostPort) -> bool {
 pub fn suits_any(snapshot: &Snapshot, pod: &Pod, nodes: &[u32]) -> bool {
     let table = snapshot.nodes();
     let has_room = |&node: &u32| {
-        needs(pod).all(|(name, amount)| {
+        pod.needs().all(|(name, amount)| {
             table.amounts(name).is_some_and(|it| it.free.value(node) >= amount)
         })
     };
@@ -59,7 +54,8 @@ pub fn suits_any(snapshot: &Snapshot, pod: &Pod, nodes: &[u32]) -> bool {
 /// not offer at all is left out: kube-scheduler must have been told to ignore it.
 pub fn insufficient_resource(snapshot: &Snapshot, pod: &Pod, node: u32) -> Option<String> {
     let nodes = snapshot.nodes();
-    let offered = needs(pod)
+    let offered = pod
+        .needs()
         .filter(|(name, _)| nodes.amounts(name).is_some_and(|it| it.allocatable.value(node) > 0));
     let resources = offered.map(|(name, amount)| resource(nodes, name, amount));
     let checks: Vec<_> = pod.host_ports.iter().map(|it| port(nodes, it)).chain(resources).collect();
@@ -94,7 +90,7 @@ impl Row {
                 && term.label_selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
         });
         let most = if pod.host_ports.is_empty() && !repels_its_like { i64::MAX } else { 1 };
-        needs(pod)
+        pod.needs()
             .map(|(name, amount)| self.left(name, &staying) / amount)
             .fold(most, i64::min)
             .max(0) as usize
@@ -104,7 +100,7 @@ impl Row {
     pub fn holds(&self, pods: &[&Pod], stays: impl Fn(&Pod) -> bool) -> bool {
         let staying = self.pods.iter().map(|it| &**it).filter(|it| stays(it));
         let all = Vec::from_iter(staying.chain(pods.iter().copied()));
-        pods.iter().flat_map(|it| needs(it)).all(|(name, _)| self.left(name, &all) >= 0)
+        pods.iter().flat_map(|it| it.needs()).all(|(name, _)| self.left(name, &all) >= 0)
     }
 
     fn left(&self, resource: &str, pods: &[&Pod]) -> i64 {

@@ -5,12 +5,24 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use parking_lot::Mutex;
+use quarterdeck_cluster::preferences::Rule;
 use quarterdeck_cluster::{Fit, NodeTable, Pod, Row, Snapshot, preferences};
 use quarterdeck_sandbox::{Candidates, Facts, wit};
 
 use super::convert;
 
 const MAX_WAITING: usize = 256;
+/// A call that counts pods by more rules than this is not reused.
+const MAX_RULES: usize = 16;
+
+/// What a plugin said with `allow-reuse`.
+pub struct Reuse {
+    /// The part of each score that must not be kept, or nothing.
+    pub from_counts: Vec<u16>,
+    /// What the plugin counted pods by.
+    pub rules: Vec<Rule>,
+}
 
 /// The candidate nodes of one scheduling call.
 pub struct Offer {
@@ -25,6 +37,8 @@ pub struct Offer {
     /// Whether it may depend on the pods of other nodes than the one that it is about.
     pub read_totals: AtomicBool,
     is_queued: Arc<AtomicBool>,
+    rules: Mutex<Vec<Rule>>,
+    from_counts: Mutex<Option<Vec<u16>>>,
 }
 
 impl Offer {
@@ -37,8 +51,38 @@ impl Offer {
         is_queued: Arc<AtomicBool>,
     ) -> Arc<Self> {
         is_queued.store(true, Ordering::Relaxed);
-        let (read_pods, read_remote, read_totals) = Default::default();
-        Arc::new(Self { snapshot, pod, nodes, read_pods, read_remote, read_totals, is_queued })
+        let (read_pods, read_remote, read_totals, rules, from_counts) = Default::default();
+        Arc::new(Self {
+            snapshot,
+            pod,
+            nodes,
+            read_pods,
+            read_remote,
+            read_totals,
+            is_queued,
+            rules,
+            from_counts,
+        })
+    }
+
+    /// The plugin's declaration, if it made one and read nothing that belies it.
+    pub fn take_reuse(&self) -> Option<Reuse> {
+        let (from_counts, rules) =
+            (self.from_counts.lock().take()?, std::mem::take(&mut *self.rules.lock()));
+        let read_more = [&self.read_totals, &self.read_remote].map(|it| it.load(Ordering::Relaxed));
+        (read_more == [false; 2] && rules.len() <= MAX_RULES)
+            .then_some(Reuse { from_counts, rules })
+    }
+
+    fn count_by(&self, rule: serde_json::Result<Rule>) -> Result<Vec<u32>, String> {
+        self.note_pods();
+        let rule = rule.map_err(|it| it.to_string())?;
+        let counts = rule.count(&self.snapshot, &self.pod, &self.nodes);
+        let mut rules = self.rules.lock();
+        if rules.len() <= MAX_RULES && !rules.contains(&rule) {
+            rules.push(rule);
+        }
+        Ok(counts)
     }
 
     fn table(&self) -> &NodeTable {
@@ -134,19 +178,23 @@ impl Candidates for Offer {
     }
 
     fn affinity_count(&self, term: &str) -> Result<Vec<u32>, String> {
-        self.note_pods();
-        preferences::affinity_count(&self.snapshot, &self.pod, term, &self.nodes)
-            .map_err(|it| it.to_string())
+        self.count_by(Rule::affinity(term, &self.pod))
     }
 
     fn spread_count(&self, constraint: &str) -> Result<Vec<u32>, String> {
-        self.note_pods();
-        preferences::spread_count(&self.snapshot, &self.pod, constraint, &self.nodes)
-            .map_err(|it| it.to_string())
+        self.count_by(Rule::spread(constraint, &self.pod))
     }
 
     fn untolerated_taints(&self) -> Vec<u32> {
         preferences::untolerated_taints(&self.snapshot, &self.pod, &self.nodes)
+    }
+
+    fn label_count(&self, key: &str) -> u32 {
+        self.table().label(key).count() as u32
+    }
+
+    fn allow_reuse(&self, from_counts: Vec<u16>) {
+        *self.from_counts.lock() = Some(from_counts);
     }
 
     fn own_gang(&self) -> Option<wit::gang::Progress> {

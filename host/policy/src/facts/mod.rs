@@ -9,7 +9,7 @@ use std::sync::Arc;
 use quarterdeck_cluster::{Query, Snapshot};
 use quarterdeck_sandbox::{Candidates, Facts, Grant, wit};
 
-pub use self::candidates::Offer;
+pub use self::candidates::{Offer, Reuse};
 pub use self::convert::{amounts, labels, pod, report};
 pub(crate) use self::recorded::MAX_WEIGHT;
 pub use self::recorded::RecordedFacts;

@@ -224,6 +224,18 @@ impl Candidates for RecordedFacts {
         self.of_nodes(TAINTS, &[], |it| it.untolerated_taints())
     }
 
+    fn label_count(&self, key: &str) -> u32 {
+        self.of_nodes("label-count", &[key.into()], |it| it.label_count(key))
+    }
+
+    fn allow_reuse(&self, from_counts: Vec<u16>) {
+        if let State::Recording { live, .. } = &self.0
+            && let Some(nodes) = live.candidates()
+        {
+            nodes.allow_reuse(from_counts);
+        }
+    }
+
     fn own_gang(&self) -> Option<wit::gang::Progress> {
         self.of_nodes("own-gang", &[], |it| it.own_gang())
     }

@@ -166,6 +166,18 @@ impl candidates::Host for Guest {
     fn untolerated_taints(&mut self) -> Result<Vec<u32>> {
         Ok(self.candidates()?.untolerated_taints())
     }
+
+    fn label_count(&mut self, key: String) -> Result<u32> {
+        Ok(self.look_up(names::is_key(&key), |it| Some(it.label_count(&key)))?.unwrap_or(0))
+    }
+
+    fn allow_reuse(&mut self, from_counts: Vec<u16>) -> Result<()> {
+        let (nodes, parts) = (self.candidates()?, from_counts.len());
+        let count = nodes.count() as usize;
+        ensure!(parts == 0 || parts == count, "allow-reuse: {parts} scores for {count} nodes");
+        nodes.allow_reuse(from_counts);
+        Ok(())
+    }
 }
 
 impl gang::Host for Guest {

@@ -20,6 +20,8 @@ pub(super) struct Exchange {
     /// The reply to the last host call, or else its error.
     pub host_response: Vec<u8>,
     pub host_error: Vec<u8>,
+    /// Whether it has asked for the cluster's objects or for the wall clock.
+    pub has_read_facts: bool,
 }
 
 /// The guest's memory, and the arguments of the function that it has called.

@@ -15,6 +15,8 @@ use crate::wit::generated::quarterdeck::policy::host::Level;
 /// Of a payload, which is a few names and selectors or one line for the log.
 const MAX_PAYLOAD: usize = 64 << 10;
 
+const LOG: &str = "kubewarden/tracing/log";
+
 /// What the guest is told: JSON, or an error.
 type Reply = Result<String, String>;
 
@@ -40,8 +42,9 @@ pub(super) fn call(frame: &mut Frame, guest: &mut Guest) -> wasmtime::Result<Rep
     let name = [text(0, 100)?, text(2, 100)?, text(4, 100)?].join("/");
     let payload = text(6, MAX_PAYLOAD)?;
     let read = || serde_json::from_str::<Read>(&payload).map_err(|error| error.to_string());
+    guest.abi.has_read_facts |= name != LOG;
     Ok(match &*name {
-        "kubewarden/tracing/log" => log(guest, &payload),
+        LOG => log(guest, &payload),
         "kubewarden/kubernetes/get_resource" => read().and_then(|it| get(guest, it)),
         "kubewarden/kubernetes/list_resources_all"
         | "kubewarden/kubernetes/list_resources_by_namespace" => match read() {

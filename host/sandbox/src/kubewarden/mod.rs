@@ -59,10 +59,8 @@ impl KubewardenEvaluator {
             ExecutionMode::Gatekeeper | ExecutionMode::Opa => {
                 Code::Rego(Rego::compile(sandbox, wasm)?)
             }
-            mode => {
-                let module = sandbox.core_module(&sandbox.engine, digest, wasm)?;
-                Code::Program(Program::link(&module, mode == ExecutionMode::Wasi)?)
-            }
+            ExecutionMode::Wasi => Code::Program(Program::command(sandbox, digest, wasm)?),
+            _ => Code::Program(Program::wapc(sandbox, digest, wasm)?),
         };
         Ok(Self { metadata, code })
     }

@@ -79,6 +79,7 @@ fn arguments(guest: &Guest) -> Vec<String> {
 }
 
 fn now(guest: &mut Guest, clock: usize) -> Duration {
+    guest.abi.has_read_facts |= clock == WALL_CLOCK;
     if clock == WALL_CLOCK { guest.read_wall_clock() } else { guest.read_clock() }
 }
 

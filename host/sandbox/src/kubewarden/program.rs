@@ -1,12 +1,25 @@
 //! Runs a policy that speaks waPC or is a WASI command, in a fresh instance for each call.
 
-use anyhow::Context as _;
-use wasmtime::{Caller, Extern, Instance, InstancePre, Linker, Module, Result, Store, Val, bail};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Context as _, anyhow, ensure};
+use wasmtime::{
+    Caller, Engine, Export, Extern, Instance, InstancePre, Linker, Module, Result, Store, Val, bail,
+};
+use wasmtime_wizer::Wizer;
 
 use super::exchange::{Exchange, Frame, Guest};
 use super::preview1::Exit;
 use super::{host_calls, preview1};
-use crate::{Call, Failure, quote};
+use crate::snapshot::{self, Started};
+use crate::{Call, Failure, Sandbox, quote};
+
+const ENTRY: &str = "__guest_call";
+/// The name of the entry in a module whose start-up code has already run.
+const STARTED_ENTRY: &str = "__guest_call_started";
+/// Wizer takes 24 bytes for each run of bytes that are not zero. A memory counts twice, since Wizer
+/// exports it again.
+const MAX_RUNS: usize = 2 << 20;
 
 pub(super) struct Program {
     linked: InstancePre<Guest>,
@@ -17,7 +30,27 @@ pub(super) struct Program {
 type Import = fn(&str, &mut Frame, &mut Guest) -> Result<i32>;
 
 impl Program {
-    pub fn link(module: &Module, is_command: bool) -> anyhow::Result<Self> {
+    pub fn command(sandbox: &Sandbox, digest: &str, wasm: &[u8]) -> anyhow::Result<Self> {
+        Self::link(&sandbox.core_module(&sandbox.engine, digest, wasm)?, true)
+    }
+
+    /// Runs the policy's start-up code once, so that each call begins with a copy of the result.
+    pub fn wapc(sandbox: &Sandbox, digest: &str, wasm: &[u8]) -> anyhow::Result<Self> {
+        let module = sandbox.compiled(&sandbox.engine, &format!("{digest}-started"), |engine| {
+            // Wizer takes some things for granted that a valid module need not do.
+            let started = catch_unwind(AssertUnwindSafe(|| after_start_up(engine, wasm)));
+            started.unwrap_or_else(|_| Err(anyhow!("Wizer cannot read it"))).or_else(|error| {
+                tracing::debug!(
+                    error = format!("{error:#}"),
+                    "a policy will start up in every call"
+                );
+                Module::from_binary(engine, wasm).map_err(anyhow::Error::from).context("compiling")
+            })
+        })?;
+        Self::link(&module, false)
+    }
+
+    fn link(module: &Module, is_command: bool) -> anyhow::Result<Self> {
         let linked = link(module).map_err(anyhow::Error::from).context("linking")?;
         Ok(Self { linked, is_command })
     }
@@ -42,20 +75,17 @@ impl Program {
     }
 
     fn enter(&self, store: &mut Store<Guest>, instance: Instance) -> Result<()> {
-        for name in ["_initialize", "_start", "wapc_init"] {
-            let Some(start) = instance.get_func(&mut *store, name) else { continue };
-            match start.call(&mut *store, &[], &mut []) {
-                // TinyGo ends its start-up in this way, and a command its work.
-                Err(error) if matches!(error.downcast_ref(), Some(Exit(0))) => {}
-                result => result?,
-            }
+        let has_started = self.linked.module().get_export(STARTED_ENTRY).is_some();
+        if !has_started {
+            start_up(store, instance)?;
         }
         if self.is_command {
             return Ok(());
         }
         let lengths =
             (store.data().abi.operation.len() as u32, store.data().abi.input.len() as u32);
-        let entry = instance.get_typed_func::<(u32, u32), u32>(&mut *store, "__guest_call")?;
+        let name = if has_started { STARTED_ENTRY } else { ENTRY };
+        let entry = instance.get_typed_func::<(u32, u32), u32>(&mut *store, name)?;
         match entry.call(&mut *store, lengths)? {
             1 => Ok(()),
             _ => {
@@ -63,6 +93,38 @@ impl Program {
             }
         }
     }
+}
+
+fn start_up(store: &mut Store<Guest>, instance: Instance) -> Result<()> {
+    for name in ["_initialize", "_start", "wapc_init"] {
+        let Some(start) = instance.get_func(&mut *store, name) else { continue };
+        match start.call(&mut *store, &[], &mut []) {
+            // TinyGo ends its start-up in this way, and a command its work.
+            Err(error) if matches!(error.downcast_ref(), Some(Exit(0))) => {}
+            result => result?,
+        }
+    }
+    Ok(())
+}
+
+/// It fails for a module that changes its tables, and for start-up code that needs a decision's facts.
+fn after_start_up(engine: &Engine, wasm: &[u8]) -> anyhow::Result<Module> {
+    Module::validate(engine, wasm)?;
+    let started = snapshot::take(Wizer::new().func_rename(STARTED_ENTRY, ENTRY), wasm, |wasm| {
+        let mut call = Call::at_load();
+        // The same random bytes on every replica.
+        call.context.now = 0;
+        let mut store = Guest::new(&call, Exchange::default()).into_store(engine);
+        let instance = link(&Module::from_binary(engine, wasm)?)?.instantiate(&mut store)?;
+        start_up(&mut store, instance)?;
+        ensure!(!store.data().abi.has_read_facts, "it reads the cluster or the time of day");
+        let memories = Vec::from_iter(instance.exports(&mut store).filter_map(Export::into_memory));
+        let pairs = memories.iter().flat_map(|it| it.data(&store).array_windows());
+        let runs = pairs.filter(|[before, byte]| *before == 0 && *byte != 0).count();
+        ensure!(runs <= MAX_RUNS, "its memory has too many pieces");
+        Ok(Started { store, instance })
+    })?;
+    Ok(Module::from_binary(engine, &started)?)
 }
 
 fn link(module: &Module) -> Result<InstancePre<Guest>> {

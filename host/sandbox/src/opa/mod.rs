@@ -12,9 +12,8 @@ mod term;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,11 +22,10 @@ use sha2::{Digest, Sha256};
 use self::instance::{Builtins, Instance};
 pub use self::instance::{Data, Heap, Input};
 pub use self::parser::Parser;
-use crate::{Call, Context, Failure, Limits, NoFacts, Sandbox, quote};
+use crate::{Call, Failure, Sandbox, quote};
 
 /// More instances than this are made only in a burst, and are not kept.
 const MAX_IDLE: usize = 8;
-const LOAD_LIMITS: Limits = Limits { timeout: Duration::from_secs(2), memory: 64 << 20 };
 
 /// A compiled module, whose first entry point is the one that is evaluated.
 pub struct Rego {
@@ -42,7 +40,7 @@ impl Rego {
     pub fn compile(sandbox: &Sandbox, wasm: &[u8]) -> Result<Self> {
         let digest = format!("sha256:{:x}", Sha256::digest(wasm));
         let module = sandbox.core_module(&sandbox.lasting, &digest, wasm)?;
-        let mut call = loading_call();
+        let mut call = Call::at_load();
         let listed = Instance::new(&module, Arc::default(), &mut call)
             .and_then(|mut it| it.list_builtins(&mut call))
             .context("asking for its builtins")?;
@@ -93,9 +91,4 @@ impl Rego {
         }
         Ok(result)
     }
-}
-
-fn loading_call() -> Call {
-    let context = Context::new(Arc::new(NoFacts), Instant::now() + 100 * LOAD_LIMITS.timeout);
-    Call::new(Arc::default(), context, LOAD_LIMITS)
 }

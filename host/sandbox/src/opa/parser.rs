@@ -8,7 +8,7 @@
 use serde_json::Value;
 
 use super::instance::Heap;
-use super::{Input, Rego, loading_call};
+use super::{Input, Rego};
 use crate::{Call, Failure};
 
 const PADDING: usize = 128 << 10;
@@ -34,7 +34,7 @@ impl Parser {
     /// Whether a module reads what this one has parsed as it reads what it has parsed itself. The
     /// ABI does not promise that, and the two may come from different releases of OPA.
     pub fn suits(&self, module: &Rego) -> bool {
-        let mut call = loading_call();
+        let mut call = Call::at_load();
         let Ok(heap) = self.parse(&mut call, SAMPLE) else { return false };
         let additions = &[(r#"["a","g"]"#, "true"), (r#"["a","c","i"]"#, "[]")];
         let mut echo = |parsed| -> Option<Value> {

@@ -26,6 +26,7 @@ pub use self::admission::{Review, Verdict};
 pub use self::consolidation::Vacate;
 pub use self::pool_choice::Preference;
 pub use self::queue_sort::Next;
+pub use self::scheduling::MAX_SCORE;
 pub use self::subject::Subject;
 pub use self::topology::Topology;
 use crate::{Call, Evaluator, Facts, Failure, Interface, Json, quote, wit};

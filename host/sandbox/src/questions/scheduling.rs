@@ -10,7 +10,7 @@ use crate::wit::scheduling::Placement;
 use crate::{Call, Evaluator, Facts, Failure, Interface, quote, wit};
 
 /// The highest score that a scheduling plugin may give.
-const MAX_SCORE: u16 = 10_000;
+pub const MAX_SCORE: u16 = 10_000;
 
 impl Question for Arc<wit::Pod> {
     type Answer = Placement;

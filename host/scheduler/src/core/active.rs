@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use quarterdeck_cluster::{Demand, Key, NodeTable, Pod, Snapshot, suits_any};
+use quarterdeck_cluster::{Demand, Generations, Key, Pod, Snapshot, suits_any};
 
 /// Checking the unschedulable classes takes at most one part in this many of the time...
 const LOOK_SHARE: u32 = 20;
@@ -44,7 +44,7 @@ pub(super) struct ActiveQueue {
     /// The earliest `retry` among those, or earlier.
     next_retry: Option<Instant>,
     /// The nodes as they were when they fitted no unschedulable class, and their version.
-    full: Option<(NodeTable, u64)>,
+    full: Option<(Generations, u64)>,
     next_look: Option<Instant>,
 }
 
@@ -122,8 +122,9 @@ impl ActiveQueue {
         }
         self.unschedulable.insert(key, Unschedulable { reason, pod: pod.clone(), retry });
         self.next_retry = self.next_retry.into_iter().chain(retry).min();
-        self.full
-            .get_or_insert_with(|| (snapshot.nodes().clone(), snapshot.versions().free_resources));
+        self.full.get_or_insert_with(|| {
+            (snapshot.nodes().generations(), snapshot.versions().free_resources)
+        });
         std::mem::take(&mut class.untold)
     }
 
@@ -136,7 +137,7 @@ impl ActiveQueue {
         let changed = self.full.take().map(|(earlier, _)| nodes.changed_since(&earlier));
         let changed = changed.unwrap_or_default();
         // A nomination keeps nothing from a pod of higher priority.
-        let lowest = snapshot.nominated().map(|it| it.priority).min();
+        let lowest = snapshot.nominated().next().map(|it| it.priority);
         let outranks = |pod: &Pod| {
             let stays =
                 |it: &Pod| it.priority >= pod.priority || snapshot.nomination(&it.key).is_none();
@@ -152,7 +153,7 @@ impl ActiveQueue {
         }
         self.next_retry = self.unschedulable.values().filter_map(|it| it.retry).min();
         self.full = (!self.unschedulable.is_empty())
-            .then(|| (nodes.clone(), snapshot.versions().free_resources));
+            .then(|| (nodes.generations(), snapshot.versions().free_resources));
         true
     }
 

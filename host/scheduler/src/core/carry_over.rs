@@ -51,7 +51,7 @@ impl Verdict {
             (plugin.clone(), positions.iter().map(|&at| scores[at]).collect())
         });
         let (nodes, hints) = (Arc::new(passing), self.hints);
-        Self { nodes, scores: scores.collect(), rejected, hints, is_incomplete }
+        Self { nodes, scores: scores.collect(), rejected, hints, is_incomplete, reusable: None }
     }
 
     fn still_holds(&self, then: &Row, now: &Row) -> bool {

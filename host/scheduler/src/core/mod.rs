@@ -12,6 +12,7 @@ mod members;
 mod plan;
 mod queue;
 mod score;
+mod score_cache;
 mod slots;
 mod slow;
 #[cfg(test)]
@@ -29,8 +30,9 @@ pub(crate) use self::members::Members;
 pub use self::plan::Plan;
 pub(crate) use self::queue::{Notice, Now, SchedulingQueue};
 pub(crate) use self::score::select;
+pub(crate) use self::score_cache::{ScoreCache, Scores};
 pub(crate) use self::slots::Slots;
 pub(crate) use self::trial::Trial;
 pub(crate) use self::unschedulable::{QueueingHints, Revision, Unschedulable};
-pub(crate) use self::verdict::Verdict;
+pub(crate) use self::verdict::{Reusable, Verdict};
 pub(crate) use self::victims::{Gone, Ranking, Search, Unit, pods_of, reprieve};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use quarterdeck_cluster::{
-    Fit, GangKey, Group, Key, Model, NodeTable, Placement, Pod, Snapshot, Waiting,
+    Fit, GangKey, Generations, Group, Key, Model, Placement, Pod, Snapshot, Waiting,
 };
 
 use super::active::{ActiveQueue, Turn};
@@ -49,7 +49,7 @@ pub(crate) struct SchedulingQueue {
     active: ActiveQueue,
     gangs: Gangs,
     /// The nodes at the last `sync`, while any pod has a nomination.
-    nodes: Option<NodeTable>,
+    nodes: Option<Generations>,
     unschedulable: Unschedulable<()>,
     /// The pods in `unschedulable` by priority, each with the version of the free resources that it
     /// was refused at.
@@ -326,7 +326,7 @@ impl SchedulingQueue {
     /// The nominated pods from whose node the last victim has gone. They need not wait for a look.
     fn vacated_for(&mut self, snapshot: &Snapshot) -> Vec<Key> {
         let nodes = snapshot.nodes();
-        let now = snapshot.nominated().next().map(|_| nodes.clone());
+        let now = snapshot.nominated().next().map(|_| nodes.generations());
         let changed = std::mem::replace(&mut self.nodes, now).map(|it| nodes.changed_since(&it));
         let rows = changed.into_iter().flatten().filter_map(|node| nodes.row(node));
         let pods =

@@ -17,7 +17,8 @@ pub(crate) fn select(
     unsuitable: &Feasible,
     verdict: &Verdict,
 ) -> Result<Plan, Refusal> {
-    let winner = best(&verdict.totals(), pod).and_then(|at| verdict.nodes.get(at));
+    let start = start(pod, verdict.nodes.len());
+    let winner = best(&verdict.totals(), start).and_then(|at| verdict.nodes.get(at));
     if let Some(placement) = winner.and_then(|&node| Placement::on(snapshot, pod.clone(), node)) {
         return Ok(placement.into());
     }
@@ -29,11 +30,20 @@ pub(crate) fn select(
 }
 
 /// Each pod starts its search somewhere else, so that ties spread and yet can be reproduced.
-fn best(totals: &[u32], pod: &Pod) -> Option<usize> {
-    let highest = totals.iter().copied().fold(0, u32::max);
+pub(super) fn start(pod: &Pod, nodes: usize) -> usize {
     let hash = BuildHasherDefault::<DefaultHasher>::new().hash_one((&pod.key, &pod.uid));
-    let start = hash.checked_rem(totals.len() as u64)? as usize;
-    let (before, after) = totals.split_at(start);
-    let find = |totals: &[u32]| totals.iter().position(|&total| total == highest);
+    hash.checked_rem(nodes as u64).unwrap_or(0) as usize
+}
+
+/// The position of the first of the highest scores, going round from `start`.
+pub(super) fn best<T: Copy + Default + Ord>(scores: &[T], start: usize) -> Option<usize> {
+    /// Searching a block for a value compiles to vector instructions, and finding its place does not.
+    const BLOCK: usize = 64;
+    let highest = scores.iter().copied().fold(T::default(), T::max);
+    let find = |scores: &[T]| {
+        let skipped = BLOCK * scores.chunks(BLOCK).position(|it| it.contains(&highest))?;
+        Some(skipped + scores[skipped..].iter().position(|&it| it == highest)?)
+    };
+    let (before, after) = scores.split_at_checked(start)?;
     find(after).map(|at| start + at).or_else(|| find(before))
 }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use quarterdeck_cluster::preferences::Rule;
 use quarterdeck_policy::Plugin;
+use quarterdeck_policy::facts::Reuse;
 use quarterdeck_sandbox::wit::scheduling::Placement;
 
 use super::unschedulable::QueueingHints;
@@ -21,6 +23,17 @@ pub(crate) struct Verdict {
     pub hints: QueueingHints,
     /// Whether some nodes went without a plugin's answer because the host had no time for it.
     pub is_incomplete: bool,
+    /// `None` unless every plugin allowed its answer to be reused.
+    pub reusable: Option<Reusable>,
+}
+
+/// What is needed to keep a verdict for other pods of the same shape.
+#[derive(Default)]
+pub(crate) struct Reusable {
+    /// What the plugins counted pods by.
+    pub rules: Vec<Rule>,
+    /// The parts of the scores that came from those counts.
+    from_counts: Vec<(Arc<Plugin>, Vec<u16>)>,
 }
 
 impl Verdict {
@@ -36,12 +49,42 @@ impl Verdict {
         totals
     }
 
+    /// The same without the parts that came from counts.
+    pub fn reusable_totals(&self) -> Vec<u32> {
+        let mut totals = self.totals();
+        for (plugin, parts) in self.reusable.iter().flat_map(|it| &it.from_counts) {
+            let weight = plugin.config().weight();
+            for (total, &part) in totals.iter_mut().zip(parts) {
+                *total = total.saturating_sub(u32::from(part) * weight);
+            }
+        }
+        totals
+    }
+
     pub fn reject_all(&mut self, reason: String) {
         self.scores.clear();
+        self.reusable = None;
         self.rejected.push((reason, std::mem::take(&mut self.nodes).to_vec()));
     }
 
-    pub fn apply(&mut self, plugin: &Arc<Plugin>, placement: Placement, now: Instant) {
+    pub fn apply(
+        &mut self,
+        plugin: &Arc<Plugin>,
+        placement: Placement,
+        reuse: Option<Reuse>,
+        now: Instant,
+    ) {
+        let reuse = reuse.filter(|it| {
+            placement.retry_after.is_none()
+                && plugin.config().grants.is_empty()
+                && (it.rules.is_empty() || placement.rejections.is_empty())
+        });
+        self.reusable =
+            self.reusable.take().zip(reuse).map(|(mut all, Reuse { from_counts, rules })| {
+                all.rules.extend(rules);
+                all.from_counts.push((plugin.clone(), from_counts));
+                all
+            });
         if let Some(milliseconds) = placement.retry_after {
             self.hints.retry_within(now, Duration::from_millis(milliseconds));
         }
@@ -61,7 +104,8 @@ impl Verdict {
             }
         }
         self.nodes = Arc::new(passing(&self.nodes, &passes));
-        for (_, scores) in &mut self.scores {
+        let from_counts = self.reusable.iter_mut().flat_map(|it| &mut it.from_counts);
+        for (_, scores) in self.scores.iter_mut().chain(from_counts) {
             *scores = passing(scores, &passes);
         }
     }

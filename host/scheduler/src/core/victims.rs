@@ -84,7 +84,8 @@ impl Search {
 
     /// The victims that are still ending, on any node.
     pub fn preempted(&self) -> Vec<Arc<Pod>> {
-        self.snapshot.pods().filter(|it| it.preempted && self.is_leaving(it)).cloned().collect()
+        let pods = self.snapshot.nodes().pods_of_unsettled();
+        pods.filter(|it| it.preempted && self.is_leaving(it)).cloned().collect()
     }
 
     /// Whether the pod would have its resources on a node, once every potential victim had gone.

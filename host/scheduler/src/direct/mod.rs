@@ -9,6 +9,7 @@ mod gang;
 mod groups;
 mod pod;
 mod post_filter;
+mod reuse;
 mod scheduler;
 mod slow;
 mod volumes;

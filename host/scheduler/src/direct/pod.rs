@@ -6,6 +6,7 @@ use quarterdeck_cluster::Snapshot;
 use quarterdeck_policy::PluginSet;
 
 use super::post_filter::{Waiter, outranking};
+use super::reuse;
 use super::scheduler::Scheduler;
 use super::slow::Decided;
 use crate::attempt::{Attempt, nominated_node};
@@ -43,7 +44,12 @@ impl Scheduler {
         attempt: &Attempt,
         now: Now,
     ) -> Option<Result<Plan, Refusal>> {
-        let Attempt { pod, snapshot, .. } = attempt;
+        let (Attempt { pod, snapshot, .. }, shape) = (attempt, reuse::shape(attempt));
+        if let Some(shape) = &shape
+            && let Some(plan) = self.reuse_scores(attempt, shape).await
+        {
+            return Some(Ok(plan));
+        }
         let mut feasible = match core::feasible(snapshot, pod) {
             Ok(feasible) => feasible,
             Err(refusal) => return Some(Err(refusal)),
@@ -59,7 +65,10 @@ impl Scheduler {
             self.queue.note_pace(&pod.key, matches!(pace, Pace::Quick(_)));
         }
         match pace {
-            Pace::Quick(verdict) => return Some(attempt.select(&feasible, &verdict)),
+            Pace::Quick(verdict) => {
+                shape.into_iter().for_each(|it| self.keep_scores(attempt, it, &verdict));
+                return Some(attempt.select(&feasible, &verdict));
+            }
             Pace::Slow(rest) => {
                 self.queue.mark_slow(pod, now);
                 self.slow.go_on(attempt.clone(), feasible, rest);

@@ -45,7 +45,7 @@ impl Pauses {
 
 /// The attempt without the nominations of pods of lower priority and of `others`, if there are any.
 pub(super) fn outranking(attempt: &Attempt, others: &[Arc<Pod>]) -> Option<Attempt> {
-    let lower = attempt.snapshot.nominated().filter(|it| it.priority < attempt.pod.priority);
+    let lower = attempt.snapshot.nominated().take_while(|it| it.priority < attempt.pod.priority);
     let snapshot = attempt.snapshot.without_nominations(lower.chain(others));
     (!Arc::ptr_eq(&snapshot, &attempt.snapshot)).then(|| attempt.on(snapshot))
 }

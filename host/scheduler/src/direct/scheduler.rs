@@ -13,7 +13,7 @@ use super::config::Config;
 use super::post_filter::Pauses;
 use super::slow::SlowAttempts;
 use crate::attempt::Attempt;
-use crate::core::{Notice, Now, Plan, Revision, SchedulingQueue};
+use crate::core::{Notice, Now, Plan, Revision, SchedulingQueue, ScoreCache};
 use crate::cycle::{BUDGET, PATIENCE};
 use crate::preemption::Preemptor;
 use crate::scheduling::{Scheduling, sleep_until};
@@ -43,6 +43,7 @@ pub struct Scheduler {
     pub(super) config: Config,
     pub(super) queue: SchedulingQueue,
     pub(super) slow: SlowAttempts,
+    pub(super) score_cache: ScoreCache,
     pub(super) preemptor: Preemptor,
     pub(super) pauses: Pauses,
     /// A member of the one gang for which resources are kept as they are freed, with that gang's age.
@@ -64,13 +65,15 @@ impl Scheduler {
         failures: mpsc::UnboundedReceiver<Arc<Pod>>,
     ) -> Self {
         let queue = SchedulingQueue::new(config.name.clone(), Now::ahead_by(Duration::ZERO));
-        let (slow, pauses, starving, actions, gang_kinds, skipped) = Default::default();
+        let (slow, score_cache, pauses, starving, actions, gang_kinds, skipped) =
+            Default::default();
         let preemptor = Preemptor::new(load_reader);
         Self {
             scheduling,
             config,
             queue,
             slow,
+            score_cache,
             preemptor,
             pauses,
             starving,

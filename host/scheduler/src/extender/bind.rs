@@ -38,7 +38,12 @@ impl Extender {
         self.catch_up(WATCH_PATIENCE, |it| it.is_synced() && is_known(it)).await;
 
         let plugins = self.scheduling.ready_plugins().await;
-        let (mut slow, mut permit, mut is_first_try) = (None::<(Attempt, Verdict)>, None, true);
+        let mut answered = self.reusable.lock().take_if(|(then, _)| {
+            then.pod.key == key
+                && then.plugins.generation == plugins.generation
+                && Instant::now() < then.deadline
+        });
+        let (mut permit, mut is_first_try) = (None, true);
         loop {
             let cycle = cycles.begin_by(deadline + LOCK_PATIENCE).await;
             let cycle = cycle.context("too many bindings are waiting")?;
@@ -75,7 +80,8 @@ impl Extender {
                 return self.commit(attempt, node);
             }
 
-            let earlier = slow.take().filter(|(then, _)| then.pod.asks_the_same_as(&attempt.pod));
+            let earlier =
+                answered.take().filter(|(then, _)| then.pod.asks_the_same_as(&attempt.pod));
             let earlier = earlier
                 .map(|(then, it)| it.carried_over(&then.snapshot, &attempt.snapshot, &[index]))
                 .filter(|it| !it.is_incomplete);
@@ -101,7 +107,7 @@ impl Extender {
                 }
                 Pace::Slow(rest) => {
                     drop(cycle);
-                    slow = Some((attempt, rest.await)).filter(|(_, verdict)| counts(verdict));
+                    answered = Some((attempt, rest.await)).filter(|(_, verdict)| counts(verdict));
                 }
                 Pace::Stopped { .. } => {
                     drop((cycle, attempt));

@@ -73,13 +73,16 @@ impl Extender {
             let passed = names.iter().map(|&name| name.into()).collect();
             self.holds.clone().follow_choice(cycle, attempt.pod.clone(), passed);
         }
-        let node_names = to_raw_value(&names)?;
+        let offered = offer.node_names.filter(|_| failed.is_empty());
+        let node_names = offered.map_or_else(|| to_raw_value(&names), |it| Ok(it.to_owned()))?;
         *self.scored.lock() = Some(Scored {
             pod: offer.pod.to_owned(),
             node_names: node_names.clone(),
             generation: attempt.plugins.generation,
             priorities: priorities(&attempt, &verdict),
         });
+        let is_reusable = verdict.reusable.is_some() && !verdict.nodes.is_empty();
+        *self.reusable.lock() = is_reusable.then_some((attempt, verdict));
         let node_names = Some(node_names);
         Ok(wire::Filtered {
             node_names,
@@ -180,7 +183,7 @@ fn priorities(attempt: &Attempt, verdict: &Verdict) -> Vec<wire::Priority> {
         // A node that is left out scores 0.
         let score =
             (u64::from(total - lowest) * MAX_PRIORITY).checked_div(range).filter(|&it| it > 0)?;
-        Some(wire::Priority { host: attempt.snapshot.nodes().row(node)?.name.to_string(), score })
+        Some(wire::Priority { host: attempt.snapshot.nodes().row(node)?.name.clone(), score })
     });
     priorities.collect()
 }

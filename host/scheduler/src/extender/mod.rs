@@ -26,6 +26,7 @@ pub use self::routes::routes;
 use self::waker::Waker;
 use crate::attempt::Attempt;
 use crate::binder::Binder;
+use crate::core::Verdict;
 use crate::scheduling::Scheduling;
 
 /// kube-scheduler waits 5 s unless it is told otherwise.
@@ -42,6 +43,8 @@ pub struct Extender {
     /// `None` when serving saved objects, and a bind only reserves.
     cluster: Option<Cluster>,
     scored: Mutex<Option<Scored>>,
+    /// The last filter call, if its answer for a node holds for as long as that node stays the same.
+    reusable: Mutex<Option<(Attempt, Verdict)>>,
     holds: Arc<Holds>,
     bindings: TaskTracker,
 }
@@ -76,6 +79,7 @@ impl Extender {
             scheduling,
             cluster,
             scored: Mutex::default(),
+            reusable: Mutex::default(),
             bindings: TaskTracker::new(),
         })
     }

@@ -1,6 +1,7 @@
 //! The messages of kube-scheduler's extender protocol.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use quarterdeck_cluster::{Key, Pod};
@@ -39,7 +40,7 @@ pub struct Filtered {
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Priority {
-    pub host: String,
+    pub host: Arc<str>,
     pub score: u64,
 }
 

@@ -80,8 +80,9 @@ impl Preemptor {
         let (snapshot, pod) = (&attempt.snapshot, &attempt.pod);
         let mut search = begin(attempt)?;
         let mut nodes = Fit::of_empty_nodes(snapshot, pod).feasible().nodes;
-        let others = nodes.iter().copied().filter(|&it| Some(it) != own);
-        let mut vacated = own.into_iter().chain(others);
+        let mut others = nodes.clone();
+        snapshot.nodes().retain_unsettled(&mut others);
+        let mut vacated = own.into_iter().chain(others.into_iter().filter(|&it| Some(it) != own));
         for _ in 0..MAX_CHOICES {
             let Some(node) = vacated.find(|&it| search.is_being_vacated(it)) else { break };
             if let Some(plan) = after(attempt, &search, node, Vec::new()).await {
@@ -99,13 +100,14 @@ impl Preemptor {
         self.offset = self.offset.wrapping_add(BATCH);
         let start = self.offset % nodes.len().max(1);
         nodes.rotate_left(start);
-        nodes.retain(|&it| search.is_hopeful(it));
-        let (mut choices, mut has_potential) = (Vec::new(), false);
-        for batch in nodes.chunks(BATCH) {
+        let (mut nodes, mut choices, mut has_potential) = (nodes.into_iter(), Vec::new(), false);
+        while nodes.len() > 0 {
+            let batch =
+                Vec::from_iter(nodes.by_ref().filter(|&it| search.is_hopeful(it)).take(BATCH));
             search.ranking = Ranking::default();
             has_potential |=
-                self.rank(attempt, &mut search, std::slice::from_ref(pod), batch).await?;
-            for &node in batch {
+                self.rank(attempt, &mut search, std::slice::from_ref(pod), &batch).await?;
+            for node in batch {
                 let victims = search.victims_on(node, is_particular);
                 choices.extend(victims.map(|it| (search.harm(&it), node, pods_of(&it))));
             }

@@ -7,4 +7,5 @@ mod loading;
 mod names;
 mod pulls;
 mod reload;
+mod start_up;
 mod wasi;

@@ -77,6 +77,12 @@ impl Candidates for Spy {
     fn untolerated_taints(&self) -> Vec<u32> {
         unreachable!()
     }
+    fn label_count(&self, _: &str) -> u32 {
+        self.asked()
+    }
+    fn allow_reuse(&self, _: Vec<u16>) {
+        unreachable!()
+    }
     fn own_gang(&self) -> Option<quarterdeck_sandbox::wit::gang::Progress> {
         unreachable!()
     }

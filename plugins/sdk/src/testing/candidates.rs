@@ -136,6 +136,14 @@ pub fn label_value(key: &str, id: u32) -> Option<String> {
     NODES.with_borrow(|nodes| nodes[id.checked_sub(1)? as usize].labels.get(key).cloned())
 }
 
+pub fn label_count(key: &str) -> u32 {
+    let ids = label_column(key).into_iter().zip(1..);
+    ids.filter(|(id, first)| id == first).count() as u32
+}
+
+/// Natively, nothing is kept.
+pub fn allow_reuse(_: &[u16]) {}
+
 pub fn find_node(name: &str) -> Option<u32> {
     NODES.with_borrow(|nodes| nodes.iter().position(|node| node.name == name).map(|at| at as u32))
 }

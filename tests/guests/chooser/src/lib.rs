@@ -19,6 +19,8 @@ struct Settings {
     /// Rejects every node until the pod is this many milliseconds old.
     min_age: u64,
     prefer: Option<String>,
+    /// Calls `allow-reuse`.
+    reusable: bool,
     /// Holds whatever could cost a pod with this label.
     spare: Option<String>,
 }
@@ -49,6 +51,9 @@ fn place(pod: &Pod, nodes: &Nodes, settings: &Settings) -> Result<Placement> {
     let wait = (pod.created + settings.min_age).saturating_sub(host::now());
     if wait > 0 {
         placement = placement.reject("too young", all()).retry_after(wait);
+    }
+    if settings.reusable {
+        placement = placement.reusable();
     }
     Ok(match &settings.prefer {
         Some(best) => placement.score(names.iter().map(|name| f32::from(name == best))),
