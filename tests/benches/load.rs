@@ -6,22 +6,46 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Bytes;
+use clap::value_parser;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use http::Method;
-use quarterdeck_testbed::figures::milliseconds;
+use quarterdeck_testbed::figures::{Report, cpu_seconds, milliseconds, percentile};
 use quarterdeck_testbed::http::{Connection, Endpoint};
-use quarterdeck_testbed::objects;
+use quarterdeck_testbed::{Daemon, objects};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::rounds::{Contender, Rounds, Turn};
+
 /// An API server's default.
 const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+#[group(id = "load")]
+pub struct Options {
+    /// Rounds, in each of which every contender takes a turn
+    #[arg(long, default_value_t = 8, value_parser = value_parser!(u32).range(1..))]
+    pub rounds: u32,
+    /// Seconds of load in a turn
+    #[arg(long, default_value_t = 4, value_parser = value_parser!(u32).range(1..))]
+    pub seconds: u32,
+    /// Requests in flight under load
+    #[arg(long, default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
+    pub connections: u32,
+    /// Pods created through the API server in a turn
+    #[arg(long, default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
+    pub pods: u32,
+}
 
 /// Where a server takes AdmissionReviews.
 pub struct Webhook {
     pub endpoint: Endpoint,
     pub path: &'static str,
+    /// The server's process id.
+    pub process: u32,
 }
 
 /// The review of a pod's creation, serialised once.
@@ -73,6 +97,14 @@ impl Tally {
         self.latencies_ms.len() as f64 / self.elapsed.as_secs_f64()
     }
 
+    /// One failed request ends a benchmark, since a figure that includes failures compares nothing.
+    pub fn without_failures(mut self) -> Result<Self> {
+        match self.first_failure.take() {
+            Some(error) => Err(error.context(format!("{} requests failed", self.failed))),
+            None => Ok(self),
+        }
+    }
+
     fn record(&mut self, sent: Instant, outcome: Result<()>) {
         match outcome {
             Ok(()) => self.latencies_ms.push(milliseconds(sent.elapsed())),
@@ -85,6 +117,11 @@ impl Tally {
 }
 
 impl Webhook {
+    /// The route that asks all of a daemon's validators.
+    pub async fn of(daemon: &Daemon) -> Result<Self> {
+        Ok(Self { endpoint: daemon.webhook().await?, path: "/validate", process: daemon.id() })
+    }
+
     /// Asks once. `None` means that the pod is allowed.
     pub async fn denial(&self, review: &Review) -> Result<Option<String>> {
         self.ask(&mut None, review).await
@@ -99,10 +136,25 @@ impl Webhook {
         check: impl Fn(Instant, Option<String>) -> Result<()>,
         meanwhile: impl Future<Output = T>,
     ) -> (Tally, T) {
+        self.load_with_pauses(review, connections, Duration::ZERO, check, meanwhile).await
+    }
+
+    /// The same, with a random pause of this mean length before each request.
+    pub async fn load_with_pauses<T>(
+        &self,
+        review: &Review,
+        connections: u32,
+        pause: Duration,
+        check: impl Fn(Instant, Option<String>) -> Result<()>,
+        meanwhile: impl Future<Output = T>,
+    ) -> (Tally, T) {
         let (tally, running) = (RefCell::new(Tally::default()), Cell::new(true));
-        let client = async |_| {
-            let mut connection = None;
+        let client = async |number: u32| {
+            let (mut connection, mut random) = (None, ChaCha8Rng::seed_from_u64(number.into()));
             while running.get() {
+                if !pause.is_zero() {
+                    tokio::time::sleep(pause.mul_f64(random.random_range(0.0..2.0))).await;
+                }
                 let sent = Instant::now();
                 let denial = self.ask(&mut connection, review).await;
                 tally.borrow_mut().record(sent, denial.and_then(|denial| check(sent, denial)));
@@ -142,19 +194,31 @@ impl Webhook {
     }
 }
 
-/// One failed request ends the benchmark, since a rate that includes failures compares nothing.
-pub async fn take_turn(
-    name: &str,
-    webhook: &Webhook,
-    connections: u32,
-    seconds: u32,
-) -> Result<Tally> {
-    let review = Review::of(&objects::typical_pod());
-    let check = |_, denial: Option<String>| denial.map_or(Ok(()), |why| bail!("denied: {why}"));
+/// The check for a pod that must be allowed.
+pub fn is_allowed(_: Instant, denial: Option<String>) -> Result<()> {
+    denial.map_or(Ok(()), |why| bail!("denied: {why}"))
+}
+
+pub async fn take_turn(webhook: &Webhook, connections: u32, seconds: u32) -> Result<Turn> {
+    let (review, before) = (Review::of(&objects::typical_pod()), cpu_seconds(webhook.process)?);
     let turn = tokio::time::sleep(Duration::from_secs(seconds.into()));
-    let (tally, ()) = webhook.load(&review, connections, check, turn).await;
-    match tally.first_failure {
-        Some(error) => Err(error.context(format!("{name} failed {} requests", tally.failed))),
-        None => Ok(tally),
+    let tally = webhook.load(&review, connections, is_allowed, turn).await.0.without_failures()?;
+    Ok(Turn {
+        per_second: tally.per_second(),
+        cpu_us: 1e6 * (cpu_seconds(webhook.process)? - before) / tally.latencies_ms.len() as f64,
+        others: vec![("p99_ms", "p99, ms", percentile(&tally.latencies_ms, 99.0))],
+    })
+}
+
+/// Full load on each server in turn, after a second in which its heap and its caches settle.
+pub async fn race(
+    load: &Options,
+    servers: &[Contender<Webhook>],
+    report: &mut Report,
+) -> Result<Rounds> {
+    for Contender { name, subject, .. } in servers {
+        take_turn(subject, load.connections, 1).await.with_context(|| name.clone())?;
     }
+    let turn = async |webhook: &Webhook| take_turn(webhook, load.connections, load.seconds).await;
+    Rounds::run(load.rounds, servers, "reviews", report, turn).await
 }

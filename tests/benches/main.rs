@@ -4,12 +4,14 @@ mod admission;
 mod capacity;
 mod faults;
 mod gangs;
+mod instructions;
 mod languages;
 mod load;
 mod opa;
 mod policies;
 mod pools;
 mod reload;
+mod rounds;
 mod scheduling;
 mod tiny;
 mod topology;
@@ -17,6 +19,7 @@ mod victims;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
+use quarterdeck_testbed::daemon_binary;
 
 /// As in the daemon, for what is measured in process.
 #[global_allocator]
@@ -39,7 +42,7 @@ enum Benchmark {
     Admission(admission::Options),
     /// Fifty plugins against one, and Constraints against OPA
     Policies(policies::Options),
-    /// Swapping a plugin under full load
+    /// Swapping a plugin under load, and what compiling costs other decisions
     Reload(reload::Options),
     /// Training and inference jobs on thousands of nodes, and speed against kube-scheduler
     Scheduling(scheduling::Options),
@@ -57,6 +60,8 @@ enum Benchmark {
     Languages(languages::Options),
     /// All features on two replicas while things break, and then ten times the load
     Faults(faults::Options),
+    /// Instructions for one admission and one scheduling decision, against the recorded counts
+    Instructions(instructions::Options),
     /// All of these at a tiny size, to show that they still run. The figures mean nothing
     Tiny {
         /// Only these
@@ -86,6 +91,7 @@ async fn run(benchmark: Benchmark) -> Result<()> {
         Benchmark::Topology(options) => topology::run(&options).await?,
         Benchmark::Languages(options) => languages::run(&options)?,
         Benchmark::Faults(options) => faults::run(&options).await?,
+        Benchmark::Instructions(options) => instructions::run(&options).await?,
         Benchmark::Tiny { names } => return Box::pin(run_tiny(&names)).await,
     };
     if cfg!(debug_assertions) {
@@ -105,7 +111,10 @@ async fn run_tiny(only: &[String]) -> Result<()> {
         Vec::from_iter(only.iter().map(String::as_str))
     } {
         let flags = tiny::flags(name).with_context(|| format!("{name} has no tiny size"))?;
-        let words = ["bench", name].into_iter().chain(flags.split_whitespace());
+        let own = daemon_binary()?.to_string_lossy().into_owned();
+        let words =
+            flags.split_whitespace().map(|it| if it == tiny::OWN_BINARY { &own } else { it });
+        let words = ["bench", name].into_iter().chain(words);
         let benchmark = Arguments::try_parse_from(words)?.benchmark.context("no benchmark")?;
         let started = std::time::Instant::now();
         run(benchmark).await.with_context(|| format!("bench {name} {flags}"))?;

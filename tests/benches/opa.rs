@@ -28,5 +28,6 @@ async fn start_once(files: &Scratch, policies: &[OsString]) -> Result<(Process, 
     let endpoint = Endpoint::tls(address, &certificate.pem)?;
     let healthy = async |_: &Process| endpoint.get("/health").await.is_ok_and(|r| r.status == 200);
     process.wait_until("is healthy", healthy).await?;
-    Ok((process, Webhook { endpoint, path: "/" }))
+    let webhook = Webhook { endpoint, path: "/", process: process.id() };
+    Ok((process, webhook))
 }

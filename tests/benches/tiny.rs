@@ -4,13 +4,16 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 static IS_TINY: AtomicBool = AtomicBool::new(false);
 
+/// Stands for the path of the daemon under test.
+pub const OWN_BINARY: &str = "QUARTERDECK";
+
 /// For the sizes that have a flag.
 pub fn flags(benchmark: &str) -> Option<&'static str> {
     Some(match benchmark {
-        "admission" => "--rounds 1 --seconds 1 --connections 2 --pods 5",
+        "admission" => "--rounds 1 --seconds 1 --connections 2 --pods 5 --against QUARTERDECK",
         "policies" => "--rounds 1 --seconds 1 --connections 2 --pods 5",
-        "reload" => "--swaps 2 --cold-swaps 1 --connections 2",
-        "scheduling" => "--nodes 13 --rounds 1 --backlog 10",
+        "reload" => "--swaps 2 --cold-swaps 1 --connections 2 --rounds 1",
+        "scheduling" => "--nodes 13 --rounds 1 --backlog 10 --against QUARTERDECK",
         "gangs" => "--gangs 8 --kills 0 --preemptions 2 --rounds 1",
         "capacity" => "--releases 2",
         "pools" => "--cycles 1 --minutes 5",
@@ -18,6 +21,7 @@ pub fn flags(benchmark: &str) -> Option<&'static str> {
         "victims" => "--rounds 2 --large 20",
         "languages" => "--decisions 1",
         "faults" => "--minutes 1",
+        "instructions" => "",
         _ => return None,
     })
 }

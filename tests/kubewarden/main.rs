@@ -5,11 +5,12 @@
 use std::fs;
 
 use anyhow::Result;
+use quarterdeck_testbed::kubewarden::annotated;
 use quarterdeck_testbed::objects::{self, merged};
 use quarterdeck_testbed::workbench::Workbench;
 use quarterdeck_testbed::{ControlPlane, Daemon, PluginDir, Registry, eventually};
 use quarterdeck_tools::{programs, workspace};
-use serde_json::{Value, json};
+use serde_json::json;
 
 const GRANT: &str = "grants: [{apiVersion: v1, kind: ConfigMap}]";
 
@@ -35,14 +36,6 @@ fn build(script: &str) -> Result<(Workbench, Vec<u8>)> {
     Ok((bench, module))
 }
 
-/// Adds the custom section that `kwctl annotate` does.
-fn annotated(module: &[u8], metadata: &Value) -> Vec<u8> {
-    let rules = json!([{"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}]);
-    let metadata = merged(json!({"protocolVersion": "v1", "rules": rules}), metadata).to_string();
-    let section = [&[22], &b"io.kubewarden.metadata"[..], metadata.as_bytes()].concat();
-    [module, &[0, section.len() as u8 | 0x80, (section.len() >> 7) as u8], &section].concat()
-}
-
 /// Each case is a `.yaml`, with some of what `eval` then prints for a pod.
 fn expect(bench: &Workbench, module: &[u8], cases: &[(&str, &str)]) -> Result<()> {
     bench.files.write("p/a.wasm", module)?;
@@ -60,7 +53,7 @@ async fn a_rust_policy_validates_mutates_reads_and_migrates_from_a_registry() ->
     let (bench, bare) = build(
         "cd rust; export CARGO_TARGET_DIR=$CARGO_TARGET_DIR-kubewarden CARGO_BUILD_TARGET=wasm32-unknown-unknown
          cargo fmt --check -- --config use_small_heuristics=Max
-         cargo clippy --quiet --locked -- --deny warnings
+         cargo clippy --quiet --locked --lib --examples -- --deny warnings
          cargo build --quiet; cp $CARGO_TARGET_DIR/$CARGO_BUILD_TARGET/debug/policy.wasm $out",
     )?;
     let module = annotated(&bare, &json!({}));

@@ -19,6 +19,19 @@ pub fn median<T>(rounds: &[T], measure: impl Fn(&T) -> f64) -> f64 {
     percentile(&rounds.iter().map(measure).collect::<Vec<_>>(), 50.0)
 }
 
+/// The geometric mean of some positive samples, and its 95% confidence interval if there are
+/// several. The mean of the ratios of two series is then also the ratio of their means.
+pub fn estimate(samples: &[f64]) -> (f64, Option<[f64; 2]>) {
+    /// Student's t for 1 to 10 degrees of freedom. For more, the last is a little too wide.
+    const T: [f64; 10] = [12.71, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262, 2.228];
+    let count = samples.len() as f64;
+    let mean = samples.iter().map(|it| it.ln()).sum::<f64>() / count;
+    let variance = samples.iter().map(|it| (it.ln() - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    let t = samples.len().checked_sub(2).map(|at| T[at.min(T.len() - 1)]);
+    let margin = t.map(|t| t * (variance / count).sqrt());
+    (mean.exp(), margin.map(|it| [(mean - it).exp(), (mean + it).exp()]))
+}
+
 /// A duration in milliseconds.
 pub fn milliseconds(duration: Duration) -> f64 {
     duration.as_secs_f64() * 1e3
@@ -60,6 +73,7 @@ pub struct Figure {
     key: String,
     description: String,
     value: f64,
+    interval: Option<[f64; 2]>,
     verdict: String,
 }
 
@@ -72,7 +86,27 @@ impl Report {
     /// Adds a figure: its key in the JSON, and its description in the table.
     pub fn add(&mut self, key: &str, description: &str, value: f64) -> &mut Figure {
         let (key, description) = (key.to_owned(), description.to_owned());
-        self.figures.push_mut(Figure { key, description, value, verdict: String::new() })
+        self.figures.push_mut(Figure {
+            key,
+            description,
+            value,
+            interval: None,
+            verdict: String::new(),
+        })
+    }
+
+    /// Adds the [`estimate`] from one sample of each round. The JSON has the interval under
+    /// `KEY_low` and `KEY_high`.
+    pub fn add_rounds(
+        &mut self,
+        key: &str,
+        description: &str,
+        samples: impl IntoIterator<Item = f64>,
+    ) -> &mut Figure {
+        let (value, interval) = estimate(&Vec::from_iter(samples));
+        let figure = self.add(key, description, value);
+        figure.interval = interval;
+        figure
     }
 }
 
@@ -88,18 +122,20 @@ impl Figure {
     }
 
     fn judge(&mut self, bound: &str, target: f64, met: bool) {
-        self.verdict = format!("  {bound} {target}: {}", if met { "met" } else { "MISSED" });
+        let is_close = self.interval.is_some_and(|[low, high]| low < target && target < high);
+        let doubt = if is_close { ", but the interval includes the target" } else { "" };
+        self.verdict = format!("  {bound} {target}: {}{doubt}", if met { "met" } else { "MISSED" });
     }
+}
 
-    /// Counts are whole, and measurements keep a few digits.
-    fn rounded(&self) -> String {
-        let decimals = match self.value.abs() {
-            size if size >= 1000.0 || size.fract() == 0.0 => 0,
-            10.0.. => 1,
-            _ => 3,
-        };
-        format!("{:.decimals$}", self.value)
-    }
+/// Counts are whole, and measurements keep a few digits.
+fn rounded(value: f64) -> String {
+    let decimals = match value.abs() {
+        size if size >= 1000.0 || size.fract() == 0.0 => 0,
+        10.0.. => 1,
+        _ => 3,
+    };
+    format!("{value:.decimals$}")
 }
 
 impl Display for Report {
@@ -109,9 +145,16 @@ impl Display for Report {
         let width = width.unwrap_or_default();
         let mut json = Map::new();
         for figure in &self.figures {
-            let value = figure.rounded();
-            writeln!(out, "  {:width$} {value:>10}{}", figure.description, figure.verdict)?;
+            let (value, interval) =
+                (rounded(figure.value), figure.interval.map(|it| it.map(rounded)));
+            write!(out, "  {:width$} {value:>10}", figure.description)?;
             json.insert(figure.key.clone(), value.parse().unwrap_or_default());
+            if let Some([low, high]) = interval {
+                write!(out, "  ({low} to {high})")?;
+                json.insert(format!("{}_low", figure.key), low.parse().unwrap_or_default());
+                json.insert(format!("{}_high", figure.key), high.parse().unwrap_or_default());
+            }
+            writeln!(out, "{}", figure.verdict)?;
         }
         write!(out, "\n{}", Value::Object(json))
     }
@@ -130,19 +173,33 @@ mod tests {
     }
 
     #[test]
+    fn an_estimate_is_the_geometric_mean_with_students_interval() {
+        // The logarithms 1, 2 and 3 have the mean 2 and the standard error 1/√3.
+        let (mean, interval) = estimate(&[1.0, 2.0, 3.0].map(f64::exp));
+        let [low, high] = interval.unwrap();
+        assert_eq!(
+            [low, mean, high].map(|it| format!("{:.3}", it.ln())),
+            ["-0.484", "2.000", "4.484"]
+        );
+        assert_eq!(estimate(&[1.0]), (1.0, None));
+    }
+
+    #[test]
     fn a_report_judges_its_targets_and_ends_in_a_line_of_json() {
         let mut report = Report::new("Title");
         report.add("failed", "Failed", 0.0).at_most(0.0);
         report.add("ratio", "A ratio", 4.98765).at_least(5.0);
         report.add("unknown", "Unknown", f64::NAN).at_most(1.0);
+        report.add_rounds("mean", "A mean", [1.0, 1.0]);
         let expected = [
             "Title",
             "",
             "  Failed           0  at most 0: met",
             "  A ratio      4.988  at least 5: MISSED",
             "  Unknown        NaN  at most 1: MISSED",
+            "  A mean           1  (1 to 1)",
             "",
-            r#"{"failed":0,"ratio":4.988,"unknown":null}"#,
+            r#"{"failed":0,"mean":1,"mean_high":1,"mean_low":1,"ratio":4.988,"unknown":null}"#,
         ];
         assert_eq!(report.to_string().lines().collect::<Vec<_>>(), expected);
     }

@@ -28,6 +28,7 @@ pub mod extender;
 pub mod figures;
 pub mod http;
 mod kubelets;
+pub mod kubewarden;
 mod neighbour;
 mod network;
 pub mod objects;

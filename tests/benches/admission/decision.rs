@@ -15,13 +15,14 @@ use quarterdeck_sandbox::Sandbox;
 use quarterdeck_sandbox::wit::admission::Phase;
 use quarterdeck_sdk::admission::Request;
 use quarterdeck_sources::Loader;
-use quarterdeck_testbed::figures::{Report, median};
+use quarterdeck_testbed::figures::Report;
 use quarterdeck_testbed::{PluginDir, Scratch, objects, stock_plugin};
 use serde_json::Value;
 use wasmtime::component::{Component, Linker};
 use wasmtime::{Config, Enabled, Engine, PoolingAllocationConfig, Store};
 
-use super::{Options, PLUGIN};
+use super::PLUGIN;
+use crate::load::Options;
 
 type Routine = Box<dyn FnMut(&mut Bencher)>;
 
@@ -30,24 +31,17 @@ pub fn measure(options: &Options, report: &mut Report) -> Result<()> {
     let rounds = thread::scope(|scope| scope.spawn(|| time_rounds(options.rounds)).join());
     let rounds = rounds.map_err(|_| anyhow!("a timed call went wrong"))??;
 
-    report.add(
-        "decision_us",
-        "Whole decision, review in to reply out, µs",
-        median(&rounds, |it| it[0]),
-    );
-    report.add(
-        "bare_call_us",
-        "Bare instance that parses the pod, µs",
-        median(&rounds, |it| it[1]),
-    );
-    report.add("bare_scan_us", "Bare instance that only scans it, µs", median(&rounds, |it| it[2]));
-    report.add(
-        "native_policy_us",
-        "The same policy compiled natively, µs",
-        median(&rounds, |it| it[3]),
-    );
-    let ratio = median(&rounds, |it| it[0] / it[1]);
-    report.add("decision_over_bare_call", "Decision over bare call", ratio).at_most(3.0);
+    let figures = [
+        ("decision_us", "Whole decision, review in to reply out, µs"),
+        ("bare_call_us", "Bare instance that parses the pod, µs"),
+        ("bare_scan_us", "Bare instance that only scans it, µs"),
+        ("native_policy_us", "The same policy compiled natively, µs"),
+    ];
+    for (at, (key, description)) in figures.into_iter().enumerate() {
+        report.add_rounds(key, description, rounds.iter().map(|it| it[at]));
+    }
+    let ratios = rounds.iter().map(|it| it[0] / it[1]);
+    report.add_rounds("decision_over_bare_call", "Decision over bare call", ratios).at_most(2.0);
     Ok(())
 }
 
@@ -77,31 +71,39 @@ fn microseconds(name: &str, routine: &mut Routine) -> Result<f64> {
     Ok(nanos.context("criterion gave no median")? / 1000.0)
 }
 
-/// All that the webhook does between the HTTP layer and itself, on a runtime like the daemon's:
-/// reading the review, matching, the trip to the pool, the guest, metrics and the reply.
+/// Admission by the plugins of a directory, with no cluster.
+pub fn admission(plugins: &PluginDir, sandbox: Arc<Sandbox>) -> Result<Arc<Admission>> {
+    let set = Loader::new(sandbox, Mode::Enforce).load_directory(plugins.path())?;
+    let model = Model::of_manifests(Vec::new())?;
+    let invoker = Invoker::offline(set, model.clone(), &"quarterdeck".into(), None)?;
+    Ok(Admission::new(invoker, model, Arc::default()))
+}
+
+/// All that the webhook does between the HTTP layer and itself: reading the review, matching, the
+/// guest, metrics and the reply.
+pub async fn decide(admission: &Arc<Admission>, review: &str) -> Result<Vec<u8>> {
+    let budget = Duration::from_secs(60);
+    Ok(answer(admission, Phase::Validate, Some(PLUGIN), review.as_bytes(), budget).await?)
+}
+
+/// On a runtime like the daemon's.
 fn decision(pod: &Value) -> Result<Routine> {
     let plugins = PluginDir::new()?;
     plugins.install(PLUGIN)?;
-    let set = Loader::new(Sandbox::new(None)?, Mode::Enforce).load_directory(plugins.path())?;
-    let model = Model::of_manifests(Vec::new())?;
-    let invoker = Invoker::offline(set, model.clone(), &"quarterdeck".into(), None)?;
-    let admission = Admission::new(invoker, model, Arc::default());
+    let admission = admission(&plugins, Sandbox::new(None)?)?;
     let runtime = tokio::runtime::Runtime::new()?;
-    let decide = async move |review: &[u8]| {
-        answer(&admission, Phase::Validate, Some(PLUGIN), review, Duration::from_secs(10)).await
-    };
     for (pod, allowed) in [(pod, true), (&objects::privileged_pod("bad"), false)] {
-        let reply = runtime.block_on(decide(objects::pod_review(pod).to_string().as_bytes()))?;
+        let reply = runtime.block_on(decide(&admission, &objects::pod_review(pod).to_string()))?;
         ensure!(serde_json::from_slice::<Value>(&reply)?["response"]["allowed"] == allowed);
     }
     let review = objects::pod_review(pod).to_string();
     Ok(Box::new(move |bencher| {
         bencher.iter_custom(|count| {
-            let (decide, review) = (decide.clone(), review.clone());
+            let (admission, review) = (admission.clone(), review.clone());
             let task = runtime.spawn(async move {
                 let start = Instant::now();
                 for _ in 0..count {
-                    black_box(decide(review.as_bytes()).await.unwrap());
+                    black_box(decide(&admission, &review).await.unwrap());
                 }
                 start.elapsed()
             });

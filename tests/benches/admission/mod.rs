@@ -1,37 +1,60 @@
 //! The baseline Pod Security Standard in Quarterdeck, in OPA and in the API server itself.
 
-mod decision;
+pub mod decision;
+mod kubewarden;
 pub mod pod_creation;
 mod samples;
 mod throughput;
 
+use std::path::PathBuf;
+
 use anyhow::Result;
-use clap::value_parser;
+use clap::ValueEnum;
 use quarterdeck_testbed::figures::Report;
+
+use crate::load;
+use crate::rounds::Against;
 
 const PLUGIN: &str = "pod-security";
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Rounds, in each of which every contender takes a turn
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    pub rounds: u32,
-    /// Seconds of load in a turn
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
-    pub seconds: u32,
-    /// Requests in flight under load
-    #[arg(long, default_value_t = 32, value_parser = value_parser!(u32).range(1..))]
-    pub connections: u32,
-    /// Pods created through the API server in a turn
-    #[arg(long, default_value_t = 300, value_parser = value_parser!(u32).range(1..))]
-    pub pods: u32,
+    #[command(flatten)]
+    load: load::Options,
+    #[command(flatten)]
+    against: Against,
+    /// Kubewarden's policy-server, to run one Kubewarden policy in both
+    #[arg(long, value_name = "PATH")]
+    kubewarden: Option<PathBuf>,
+    /// The parts to run, if not all
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Part>,
 }
 
-pub async fn run(options: &Options) -> Result<Report> {
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Decision,
+    Throughput,
+    Kubewarden,
+    PodCreation,
+}
+
+pub async fn run(Options { load, against, kubewarden, only }: &Options) -> Result<Report> {
+    let wants = |part| only.is_empty() || only.contains(&part);
     let title = "Admitting a 2.5 KB pod under the baseline Pod Security Standard";
-    let mut report = Report::new(format!("{title}: medians of {} rounds", options.rounds));
-    decision::measure(options, &mut report)?;
-    throughput::measure(options, &mut report).await?;
-    pod_creation::measure(options, &mut report).await?;
+    let mut report =
+        Report::new(format!("{title}: {} rounds, {} in flight", load.rounds, load.connections));
+    if wants(Part::Decision) {
+        decision::measure(load, &mut report)?;
+    }
+    if wants(Part::Throughput) {
+        throughput::measure(load, against, &mut report).await?;
+    }
+    if let Some(server) = kubewarden.as_deref().filter(|_| wants(Part::Kubewarden)) {
+        kubewarden::measure(load, server, against, &mut report).await?;
+    }
+    if wants(Part::PodCreation) {
+        pod_creation::measure(load, &mut report).await?;
+    }
     Ok(report)
 }

@@ -4,12 +4,13 @@ use std::time::Instant;
 
 use anyhow::{Result, ensure};
 use http::Method;
-use quarterdeck_testbed::figures::{Report, median, milliseconds, percentile};
+use quarterdeck_testbed::figures::{Report, milliseconds, percentile};
 use quarterdeck_testbed::objects::{self, merged};
 use quarterdeck_testbed::{ControlPlane, Daemon, Scratch, try_eventually};
 use serde_json::{Value, json};
 
-use super::{Options, PLUGIN, samples};
+use super::{PLUGIN, samples};
+use crate::load::Options;
 
 const ADMISSION_API: &str = "admissionregistration.k8s.io/v1";
 /// Creations at the start of a turn that are not counted, while connections are opened.
@@ -46,10 +47,10 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
     }
     for percent in [50.0, 99.0] {
         for ((_, key, name), turns) in POLICIES.iter().zip(&rounds) {
-            report.add(
+            report.add_rounds(
                 &format!("create_{key}_p{percent}_ms"),
                 &format!("Creating a pod with {name}: p{percent}, ms"),
-                median(turns, |latencies| percentile(latencies, percent)),
+                turns.iter().map(|latencies| percentile(latencies, percent)),
             );
         }
     }

@@ -22,10 +22,7 @@ const DURATION: Duration = Duration::from_secs(30);
 pub async fn run(report: &mut Report) -> Result<()> {
     allow_many_sockets()?;
     let daemon = Daemon::offline(&[]).plugin_with("probe", YAML).start().await?;
-    let (webhook, review) = (
-        Webhook { endpoint: daemon.webhook().await?, path: "/validate" },
-        Review::of(&objects::typical_pod()),
-    );
+    let (webhook, review) = (Webhook::of(&daemon).await?, Review::of(&objects::typical_pod()));
     let (in_flight, duration) = tiny::or((20, Duration::from_secs(1)), (IN_FLIGHT, DURATION));
     let (calm, ()) = webhook.load(&review, 8, |_, _| Ok(()), sleep(Duration::from_secs(5))).await;
     let before = daemon.resident_megabytes()?;

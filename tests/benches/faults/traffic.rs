@@ -47,7 +47,7 @@ impl Traffic {
     pub async fn new(admin: User, pair: &Pair) -> Result<Self> {
         let mut webhooks = Vec::new();
         for daemon in &pair.daemons {
-            webhooks.push(Webhook { endpoint: daemon.webhook().await?, path: "/validate" });
+            webhooks.push(Webhook::of(daemon).await?);
         }
         Ok(Self { admin, webhooks, counts: RefCell::default() })
     }

@@ -11,6 +11,8 @@ use quarterdeck_testbed::figures::Report;
 use quarterdeck_testbed::objects::{self, GPU, merged};
 use serde_json::{Value, json};
 
+use crate::rounds::Against;
+
 const GPUS_PER_NODE: u32 = 8;
 const RACKS: &str = "settings: {levels: [rack, block]}";
 
@@ -26,8 +28,10 @@ pub struct Options {
     #[arg(long, default_value_t = 20)]
     preemptions: usize,
     /// Rounds for the times and the ratios
-    #[arg(long, default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
+    #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
+    #[command(flatten)]
+    against: Against,
     /// The parts to run, if not all
     #[arg(long, value_enum, value_delimiter = ',')]
     only: Vec<Part>,
@@ -44,7 +48,7 @@ enum Part {
 pub async fn run(options: &Options) -> Result<Report> {
     let wants = |part| options.only.is_empty() || options.only.contains(&part);
     let mut report =
-        Report::new(format!("Gangs, quotas and preemption: medians of {} rounds", options.rounds));
+        Report::new(format!("Gangs, quotas and preemption: {} rounds", options.rounds));
     if wants(Part::Planning) {
         planning::measure(options, &mut report).await?;
     }

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
+use quarterdeck_sandbox::Sandbox;
 use quarterdeck_scheduler::direct::Action;
 use quarterdeck_testbed::PluginDir;
 use quarterdeck_testbed::figures::{Report, milliseconds, percentile};
@@ -40,8 +41,12 @@ async fn plan(plugins: &PluginDir, rounds: u32) -> Result<f64> {
             .random_bool(0.5)
             .then(|| merged(pod, &json!({"spec": {"nodeName": format!("node-{at}")}})))
     });
-    let mut simulation =
-        Simulation::with(plugins, (0..nodes).map(|at| gpu_node(at, 20, 1000)), others)?;
+    let mut simulation = Simulation::with(
+        plugins,
+        Sandbox::new(None)?,
+        (0..nodes).map(|at| gpu_node(at, 20, 1000)),
+        others,
+    )?;
     let mut times = Vec::new();
     for round in 0..rounds {
         let members = Vec::from_iter(

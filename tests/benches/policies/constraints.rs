@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_formats::config;
-use quarterdeck_testbed::figures::{Report, median};
+use quarterdeck_testbed::figures::Report;
 use quarterdeck_testbed::objects::{self, merged};
 use quarterdeck_testbed::{Daemon, PluginDir, Scratch};
 use quarterdeck_tools::programs::OPA_VERSION;
@@ -12,7 +12,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Options;
-use crate::load::{Review, Tally, Webhook, take_turn};
+use crate::load::{self, Review, Webhook};
+use crate::rounds::Contender;
 use crate::{opa, tiny};
 
 /// Asks each Constraint in turn, as Gatekeeper does, and with no `match` to work out.
@@ -90,17 +91,20 @@ pub async fn against_opa(options: &Options, report: &mut Report) -> Result<()> {
     arguments.push(files.write("main.rego", main)?.into());
     let (_process, opa) = opa::start(&files, &arguments).await?;
     let daemon = Daemon::offline(&[]).plugin_dir(directory(&all)?).start().await?;
-    let own = Webhook { endpoint: daemon.webhook().await?, path: "/validate" };
-    let contenders =
-        [("quarterdeck", "Quarterdeck".into(), own), ("opa", format!("OPA {OPA_VERSION}"), opa)];
+    let servers = [
+        Contender::new(
+            "rego_quarterdeck",
+            "Quarterdeck with 30 Constraints",
+            Webhook::of(&daemon).await?,
+        ),
+        Contender::new("rego_opa", format!("OPA {OPA_VERSION} with the same"), opa),
+    ];
 
     let mut denials = Vec::new();
-    for (_, name, webhook) in &contenders {
+    for Contender { subject: webhook, .. } in &servers {
         let denial =
             webhook.denial(&Review::of(&bad_pod())).await?.context("the bad pod is allowed")?;
         denials.push(std::collections::BTreeSet::from_iter(denial.lines().map(String::from)));
-        // Not counted: heaps and caches settle.
-        take_turn(name, webhook, options.connections, 1).await?;
     }
     let broken = |at| denials[0].iter().any(|it| it.starts_with(&format!("[c{at}-")));
     ensure!(
@@ -108,23 +112,14 @@ pub async fn against_opa(options: &Options, report: &mut Report) -> Result<()> {
         "they differ, or a template finds nothing: {denials:#?}"
     );
 
-    let mut rounds = [Vec::new(), Vec::new()];
-    for round in 1..=options.rounds {
-        for ((_, name, webhook), tallies) in contenders.iter().zip(&mut rounds) {
-            let tally = take_turn(name, webhook, options.connections, options.seconds).await?;
-            eprintln!("Round {round}, {name}: {:.0} reviews a second", tally.per_second());
-            tallies.push(tally);
-        }
-    }
-    let rates = rounds.map(|tallies| median(&tallies, Tally::per_second));
-    for ((key, name, _), rate) in contenders.iter().zip(rates) {
-        report.add(
-            &format!("rego_{key}_per_s"),
-            &format!("{name} with 30 Constraints: reviews a second"),
-            rate,
-        );
-    }
-    report.add("rego_over_opa", "Throughput over OPA's", rates[0] / rates[1]).at_least(2.0);
+    let rounds = load::race(options, &servers, report).await?;
+    rounds.judge(
+        report,
+        "rego_over_opa",
+        "Throughput over OPA's",
+        ["rego_quarterdeck", "rego_opa"],
+        2.0,
+    );
     Ok(())
 }
 
@@ -142,13 +137,7 @@ pub async fn loaded(report: &mut Report) -> Result<()> {
             seconds,
         );
         // Instances are made only when they are used.
-        take_turn(
-            "Quarterdeck",
-            &Webhook { endpoint: daemon.webhook().await?, path: "/validate" },
-            32,
-            tiny::or(1, 5),
-        )
-        .await?;
+        load::take_turn(&Webhook::of(&daemon).await?, 32, tiny::or(1, 5)).await?;
         most = most.max(daemon.resident_megabytes()?);
     }
     report

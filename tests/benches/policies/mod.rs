@@ -6,11 +6,11 @@ mod fifty;
 use anyhow::Result;
 use quarterdeck_testbed::figures::Report;
 
-pub use crate::admission::Options;
+pub use crate::load::Options;
 
 pub async fn run(options: &Options) -> Result<Report> {
     let mut report =
-        Report::new(format!("Many policies on a 2.5 KB pod: medians of {} rounds", options.rounds));
+        Report::new(format!("Many policies on a 2.5 KB pod: {} rounds", options.rounds));
     fifty::measure(options, &mut report).await?;
     constraints::against_opa(options, &mut report).await?;
     constraints::loaded(&mut report).await?;

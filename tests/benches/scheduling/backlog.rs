@@ -1,214 +1,211 @@
 //! How fast each scheduler drains pods that are already there, so that no controller is measured.
+//!
+//! A turn lasts from the first binding until the last binding and the last Event are written.
 
-use std::io::ErrorKind;
-use std::pin::pin;
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
+use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
-use axum::routing::post;
-use axum::{Json, Router};
-use futures::{AsyncReadExt, StreamExt, TryStreamExt, stream};
-use http::{Method, Request, header};
-use quarterdeck_testbed::figures::{Report, median};
-use quarterdeck_testbed::{ControlPlane, Daemon, User, extender, objects};
-use serde::Deserialize;
-use serde_json::value::RawValue;
+use anyhow::{Result, ensure};
+use http::Method;
+use quarterdeck_cluster::Key;
+use quarterdeck_testbed::figures::Report;
+use quarterdeck_testbed::{ControlPlane, Daemon, extender, objects};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use super::Options;
+use super::clock::{Awaited, Clock};
 use super::jobs::{self, DIRECT, Job, KUBE};
+use super::varied::{self, Rules};
+use super::{Options, floors};
+use crate::rounds::{Contender, Rounds, Turn};
 
-const PODS: &str = "/api/v1/namespaces/default/pods";
-
-/// As the daemon has.
-const BARE_CONNECTIONS: usize = 64;
-
-#[derive(Clone, Copy, PartialEq)]
-enum Contender {
+/// A path is that of another binary.
+pub enum Scheduler {
     Bare,
-    Direct { events: bool },
-    Kube { events: bool },
-    Extender,
+    Direct(Option<PathBuf>),
+    Kube,
+    Extender(Option<PathBuf>),
     NoopExtender,
 }
 
-/// With its key in the report, and its title.
-type Entry = (Contender, &'static str, &'static str);
+pub struct Backlog {
+    cluster: ControlPlane,
+    pods: usize,
+    /// Without any, the pods are identical and each takes a node.
+    rules: &'static [Rules],
+    turns: usize,
+}
 
-pub(super) async fn measure_direct(options: &Options, report: &mut Report) -> Result<()> {
-    let entries = [
-        (Contender::Bare, "bare_binds", "A client that only posts bindings"),
-        (Contender::Direct { events: false }, "direct", "Quarterdeck"),
-        (Contender::Kube { events: false }, "kube_scheduler", "kube-scheduler"),
-        (Contender::Direct { events: true }, "direct_with_events", "Quarterdeck, with Events"),
-        (
-            Contender::Kube { events: true },
-            "kube_scheduler_with_events",
-            "kube-scheduler, with Events",
+pub(super) async fn measure_direct(
+    options: &Options,
+    backlog: &mut Backlog,
+    report: &mut Report,
+) -> Result<()> {
+    let mut schedulers = vec![
+        Contender::new("bare_binds", "A client that only binds and writes Events", Scheduler::Bare),
+        Contender::new("direct", "Quarterdeck", Scheduler::Direct(None)),
+        Contender::new("kube_scheduler", "kube-scheduler", Scheduler::Kube),
+    ];
+    let other = options.against.binary.clone().map(|it| Scheduler::Direct(Some(it)));
+    schedulers.extend(other.map(|it| Contender::new("against", "The other binary", it)));
+    let rounds = backlog.race(options.rounds, &schedulers, report).await?;
+    rounds.judge(
+        report,
+        "direct_over_kube_scheduler",
+        "Quarterdeck over kube-scheduler",
+        ["direct", "kube_scheduler"],
+        5.0,
+    );
+    rounds.judge(
+        report,
+        "direct_over_bare_binds",
+        "Quarterdeck over bare binds",
+        ["direct", "bare_binds"],
+        0.75,
+    );
+    rounds.compare(
+        report,
+        "direct_over_against",
+        "Quarterdeck over the other binary",
+        ["direct", "against"],
+    );
+    Ok(())
+}
+
+pub(super) async fn measure_extender(
+    options: &Options,
+    backlog: &mut Backlog,
+    report: &mut Report,
+) -> Result<()> {
+    let mut schedulers = vec![
+        Contender::new(
+            "extender",
+            "kube-scheduler with Quarterdeck's extender",
+            Scheduler::Extender(None),
+        ),
+        Contender::new(
+            "noop_extender",
+            "kube-scheduler with a no-op extender",
+            Scheduler::NoopExtender,
         ),
     ];
-    let rounds = race(options, &entries, report).await?;
-    let ratio = |over: usize, under: usize| median(&rounds, |it| it[over] / it[under]);
-    report
-        .add("direct_over_kube_scheduler", "Quarterdeck over kube-scheduler", ratio(1, 2))
-        .at_least(2.5);
-    report.add("direct_over_kube_scheduler_with_events", "  the same, with Events", ratio(3, 4));
-    report.add("direct_over_bare_binds", "Quarterdeck over bare binds", ratio(1, 0)).at_least(0.6);
-    report.add("direct_over_bare_binds_with_events", "  the same, with Events", ratio(3, 0));
-    Ok(())
-}
-
-pub(super) async fn measure_extender(options: &Options, report: &mut Report) -> Result<()> {
-    let entries = [
-        (Contender::Extender, "extender", "kube-scheduler with Quarterdeck's extender"),
-        (Contender::NoopExtender, "noop_extender", "kube-scheduler with a no-op extender"),
-    ];
-    let ratio = median(&race(options, &entries, report).await?, |it| it[0] / it[1]);
-    report.add("extender_over_noop_extender", "The extender over a no-op one", ratio).at_least(0.9);
-    Ok(())
-}
-
-/// The rate of each contender in each round.
-async fn race(options: &Options, entries: &[Entry], report: &mut Report) -> Result<Vec<Vec<f64>>> {
-    let (mut cluster, pods) =
-        (jobs::cluster(options.nodes as usize).await?, options.backlog.min(options.nodes));
-    // Everything but `events.k8s.io`, since kube-scheduler has no switch for its Events.
-    let groups =
-        ["", "apps", "policy", "storage.k8s.io", "resource.k8s.io", "admissionregistration.k8s.io"];
-    cluster.grant(&json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}])).await?;
-    let mut rounds = Vec::new();
-    for round in 1..=options.rounds {
-        let mut rates = Vec::new();
-        for &(contender, _, title) in entries {
-            let rate = drain(&mut cluster, contender, pods as usize).await.context(title)?;
-            eprintln!("Round {round}: {title}: {rate:.0} pods a second");
-            rates.push(rate);
-        }
-        rounds.push(rates);
-    }
-    for (at, (_, key, title)) in entries.iter().enumerate() {
-        report.add(
-            &format!("{key}_per_s"),
-            &format!("{title}: pods a second"),
-            median(&rounds, |it| it[at]),
-        );
-    }
-    Ok(rounds)
-}
-
-/// Pods a second, from the first binding to the last.
-async fn drain(cluster: &mut ControlPlane, contender: Contender, pods: usize) -> Result<f64> {
-    let scheduler = if matches!(contender, Contender::Direct { .. }) { DIRECT } else { KUBE };
-    cluster
-        .admin
-        .create_all((0..pods).map(|at| Job::Training.pod(&format!("pod-{at}"), scheduler)))
-        .await?;
-    let mut timing = JoinSet::new();
-    timing.spawn(time_bindings(cluster.admin.clone(), "default", pods));
-
-    let has_events =
-        matches!(contender, Contender::Direct { events: true } | Contender::Kube { events: true });
-    let user = if has_events { cluster.admin.clone() } else { cluster.unprivileged.clone() };
-    let daemon = Daemon::on(cluster).kubeconfig(user.kubeconfig()).plugin("node-score");
-    let (mut running, mut server, mut config) = (None, None, None);
-    match contender {
-        Contender::Bare => {
-            let bind = |at| bind(user.clone(), format!("pod-{at}"), format!("node-{at}"));
-            stream::iter(0..pods)
-                .map(bind)
-                .buffer_unordered(BARE_CONNECTIONS)
-                .try_collect::<()>()
-                .await?;
-        }
-        Contender::Direct { events } => {
-            running =
-                Some(daemon.config(&format!("scheduler: {{events: {events}}}")).start().await?);
-        }
-        Contender::Kube { .. } => config = Some(json!({})),
-        Contender::Extender => {
-            config = Some(extender::of_daemon(running.insert(daemon.start().await?)).await?)
-        }
-        Contender::NoopExtender => {
-            let served = extender::serve(extender::VERBS, noop_extender(user.clone())).await?;
-            (config, server) = (Some(served.0), Some(served.1));
-        }
-    }
-    if let Some(mut config) = config {
-        config["clientConnection"] = json!({"kubeconfig": user.kubeconfig()});
-        cluster.start_scheduler(KUBE, &config).await?;
-    }
-    let timed = tokio::time::timeout(Duration::from_secs(600), timing.join_next()).await;
-    let took = timed.context("the backlog did not drain")?.context("no timing")???;
-    cluster.stop_scheduler(KUBE);
-    drop((running, server));
-
-    let deleted = cluster
-        .admin
-        .request(Method::DELETE, &format!("{PODS}?gracePeriodSeconds=0"), &Value::Null)
-        .await?;
-    let nodes = deleted["items"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|it| it["spec"]["nodeName"].as_str());
-    ensure!(nodes.collect::<std::collections::HashSet<_>>().len() == pods, "pods share nodes");
-    Ok((pods - 1) as f64 / took.as_secs_f64())
-}
-
-/// It watches in protobuf and only counts the frames, which costs the API server least.
-pub async fn time_bindings(user: User, namespace: &str, pods: usize) -> Result<Duration> {
-    let (client, mut first) = (user.client(), None);
-    'watch: loop {
-        let request = Request::get(format!(
-            "/api/v1/namespaces/{namespace}/pods?watch=true&fieldSelector=spec.nodeName%21%3D"
-        ))
-        .header(header::ACCEPT, "application/vnd.kubernetes.protobuf")
-        .body(Vec::new())?;
-        let mut frames = pin!(client.request_stream(request).await?);
-        for seen in 0..pods {
-            let mut length = [0; 4];
-            match frames.read_exact(&mut length).await {
-                // The API server may end a watch at any time. The next begins with every bound pod.
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    eprintln!("The watch ended after {seen} bindings, so this rate may be too low");
-                    continue 'watch;
-                }
-                read => read.context("reading the watch")?,
-            }
-            frames.read_exact(&mut vec![0; u32::from_be_bytes(length) as usize]).await?;
-            first.get_or_insert_with(Instant::now);
-        }
-        return Ok(first.context("there are no pods")?.elapsed());
-    }
-}
-
-async fn bind(user: User, pod: String, node: String) -> Result<()> {
-    let binding = objects::merged(
-        objects::reference("v1", "Binding", "default", &pod),
-        &json!({"target": {"name": node}}),
+    let other = options.against.binary.clone().map(|it| Scheduler::Extender(Some(it)));
+    schedulers.extend(
+        other.map(|it| {
+            Contender::new("against_extender", "kube-scheduler with the other binary", it)
+        }),
     );
-    Ok(user.request(Method::POST, &format!("{PODS}/{pod}/binding"), &binding).await.map(drop)?)
+    let rounds = backlog.race(options.rounds, &schedulers, report).await?;
+    rounds.judge(
+        report,
+        "extender_over_noop_extender",
+        "The extender over a no-op one",
+        ["extender", "noop_extender"],
+        0.9,
+    );
+    rounds.compare(
+        report,
+        "extender_over_against",
+        "The extender over the other binary's",
+        ["extender", "against_extender"],
+    );
+    Ok(())
 }
 
-/// Passes every node, prefers none, and binds as it is told.
-fn noop_extender(user: User) -> Router {
-    #[derive(Deserialize)]
-    struct Offer {
-        #[serde(rename = "NodeNames")]
-        names: Box<RawValue>,
+impl Backlog {
+    pub async fn new(nodes: usize, pods: usize, rules: &'static [Rules]) -> Result<Self> {
+        Ok(Self {
+            cluster: jobs::cluster(nodes, varied::node).await?,
+            pods: pods.min(nodes),
+            rules,
+            turns: 0,
+        })
     }
 
-    let bind = async move |Json(request): Json<Value>| {
-        let [pod, node] =
-            ["PodName", "Node"].map(|key| request[key].as_str().unwrap_or_default().into());
-        Json(json!({"Error": bind(user, pod, node).await.err().map(|it| it.to_string())}))
-    };
-    Router::new()
-        .route(
-            "/filter",
-            post(async |Json(it): Json<Offer>| format!(r#"{{"NodeNames":{}}}"#, it.names)),
-        )
-        .route("/prioritize", post(async |_: bytes::Bytes| "[]"))
-        .route("/bind", post(bind))
+    pub async fn race(
+        &mut self,
+        rounds: u32,
+        schedulers: &[Contender<Scheduler>],
+        report: &mut Report,
+    ) -> Result<Rounds> {
+        Rounds::run(rounds, schedulers, "pods", report, async |it| self.drain(it).await).await
+    }
+
+    async fn drain(&mut self, scheduler: &Scheduler) -> Result<Turn> {
+        // Each turn has a namespace, and so Events, of its own.
+        self.turns += 1;
+        let (namespace, user) = (format!("turn-{}", self.turns), self.cluster.admin.clone());
+        let keys = self
+            .create(
+                &namespace,
+                if matches!(scheduler, Scheduler::Direct(_)) { DIRECT } else { KUBE },
+            )
+            .await?;
+        let first = Awaited::bindings(&user, &namespace, 1).await?;
+        let last = Awaited::bindings(&user, &namespace, self.pods).await?;
+        let events = Awaited::events(&user, &namespace, "Scheduled", self.pods).await?;
+
+        let builder = Daemon::on(&self.cluster).kubeconfig(user.kubeconfig()).plugin("node-score");
+        let (mut daemon, mut server, mut binder, mut config) = (None, None, JoinSet::new(), None);
+        match scheduler {
+            Scheduler::Bare => _ = binder.spawn(floors::bind_all(user.client(), keys)),
+            Scheduler::Direct(binary) => {
+                daemon =
+                    Some(builder.binary(binary.as_deref()).config("scheduler: {}").spawn().await?);
+            }
+            Scheduler::Kube => config = Some(json!({})),
+            Scheduler::Extender(binary) => {
+                let daemon = daemon.insert(builder.binary(binary.as_deref()).start().await?);
+                config = Some(extender::of_daemon(daemon).await?);
+            }
+            Scheduler::NoopExtender => {
+                let served =
+                    extender::serve(extender::VERBS, floors::noop_extender(user.client())).await?;
+                (config, server) = (Some(served.0), Some(served.1));
+            }
+        }
+        if let Some(mut config) = config {
+            config["clientConnection"] = json!({"kubeconfig": user.kubeconfig()});
+            self.cluster.start_scheduler(KUBE, &config).await?;
+        }
+        let started = first.time().await?;
+        let is_here = matches!(scheduler, Scheduler::Bare | Scheduler::NoopExtender);
+        let own = daemon.as_ref().map(Daemon::id).or(is_here.then(std::process::id));
+        let turn =
+            Clock::start(&self.cluster, own)?.stop(started, self.pods - 1, [last, events]).await?;
+        binder.join_all().await.into_iter().collect::<Result<()>>()?;
+        self.cluster.stop_scheduler(KUBE);
+        drop((daemon, server));
+        self.check_and_delete(&namespace).await?;
+        Ok(turn)
+    }
+
+    async fn create(&self, namespace: &str, scheduler: &str) -> Result<Vec<Key>> {
+        let identical = (0..).map(|at| Job::Training.pod(&format!("pod-{at}"), scheduler));
+        let pods = varied::pods(scheduler, self.rules).chain(identical).take(self.pods);
+        let pods = Vec::from_iter(
+            pods.map(|it| objects::merged(it, &json!({"metadata": {"namespace": namespace}}))),
+        );
+        let keys = pods.iter().map(|it| Key::new(Some(namespace), objects::name(it))).collect();
+        self.cluster.admin.create(&objects::namespace(namespace)).await?;
+        self.cluster.admin.create_all(pods).await?;
+        Ok(keys)
+    }
+
+    async fn check_and_delete(&self, namespace: &str) -> Result<()> {
+        const REQUIRED: &str =
+            "/affinity/podAntiAffinity/requiredDuringSchedulingIgnoredDuringExecution";
+        let path = format!("/api/v1/namespaces/{namespace}/pods?gracePeriodSeconds=0");
+        let deleted = self.cluster.admin.request(Method::DELETE, &path, &Value::Null).await?;
+        let mut taken = HashSet::new();
+        for pod in deleted["items"].as_array().into_iter().flatten() {
+            let (app, spec) = (&pod["metadata"]["labels"]["app"], &pod["spec"]);
+            let keeps_apart = self.rules.is_empty() || spec.pointer(REQUIRED).is_some();
+            ensure!(
+                !keeps_apart || taken.insert((app, &spec["nodeName"])),
+                "pods of {app} share a node"
+            );
+        }
+        Ok(())
+    }
 }

@@ -47,6 +47,13 @@ impl Job {
         )
     }
 
+    pub fn pod_without_port(self, name: &str, scheduler: &str, requests: &Value) -> Value {
+        let mut pod = self.pod(name, scheduler);
+        let change = json!({"ports": null, "resources": {"requests": requests}});
+        json_patch::merge(&mut pod["spec"]["containers"][0], &change);
+        pod
+    }
+
     pub fn stateful_set(self, replicas: usize, scheduler: &str) -> Value {
         let template = json!({"spec": self.pod("", scheduler)["spec"]});
         let change = json!({"kind": "StatefulSet", "spec": {"podManagementPolicy": "Parallel", "template": template}});
@@ -54,8 +61,13 @@ impl Job {
     }
 }
 
+pub fn node(at: usize) -> Value {
+    let in_pool = json!({"metadata": {"labels": {"worker-node-pool": "true"}}});
+    objects::merged(objects::node(&format!("node-{at}")), &in_pool)
+}
+
 /// A control plane with no rate limit for anyone.
-pub async fn cluster(nodes: usize) -> Result<ControlPlane> {
+pub async fn cluster(nodes: usize, node: fn(usize) -> Value) -> Result<ControlPlane> {
     let unlimited = [
         "--enable-priority-and-fairness=false",
         "--max-requests-inflight=0",
@@ -66,8 +78,6 @@ pub async fn cluster(nodes: usize) -> Result<ControlPlane> {
         [Job::Training, Job::Inference].map(|job| objects::priority_class(job.priority()));
     cluster.admin.create_all(classes).await?;
     eprintln!("Creating {nodes} nodes");
-    let in_pool = json!({"metadata": {"labels": {"worker-node-pool": "true"}}});
-    let node = |at| objects::merged(objects::node(&format!("node-{at}")), &in_pool);
     cluster.admin.create_all((0..nodes).map(node)).await?;
     Ok(cluster)
 }

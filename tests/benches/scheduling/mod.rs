@@ -1,17 +1,24 @@
-//! Training and inference jobs that take a node each, after Google's 65,000-node benchmark.
+//! How fast pods are placed: in process, against kube-scheduler, and in Google's five phases.
 
 pub mod backlog;
 mod chart;
+pub mod clock;
+mod floors;
 pub mod in_process;
 pub mod jobs;
 mod observer;
 mod phases;
+pub mod varied;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 use quarterdeck_testbed::figures::Report;
+
+use self::backlog::Backlog;
+use self::varied::Rules;
+use crate::rounds::Against;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -22,8 +29,13 @@ pub struct Options {
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
     /// Pods in a backlog; never more than there are nodes
-    #[arg(long, default_value_t = 2000, value_parser = value_parser!(u32).range(10..))]
+    #[arg(long, default_value_t = 4000, value_parser = value_parser!(u32).range(10..))]
     backlog: u32,
+    /// Fill the backlog with identical pods that take a node each, and not with varied Deployments
+    #[arg(long)]
+    identical: bool,
+    #[command(flatten)]
+    against: Against,
     /// Minutes after which a phase is given up, and those after it are left out
     #[arg(long, default_value_t = 20)]
     phase_limit: u64,
@@ -50,7 +62,7 @@ pub async fn run(options: &Options) -> Result<Report> {
         Report::new(format!("Scheduling, with {} nodes on the control plane", options.nodes));
     // First, since it reads this process's own peak memory.
     if wants(Part::InProcess) {
-        in_process::measure(&mut report)?;
+        in_process::measure(options.rounds, &mut report)?;
     }
     if wants(Part::Phases) {
         phases::measure(options, &mut report).await?;
@@ -58,11 +70,16 @@ pub async fn run(options: &Options) -> Result<Report> {
     if wants(Part::Preemption) {
         phases::measure_preemption(options, &mut report).await?;
     }
-    if wants(Part::Direct) {
-        backlog::measure_direct(options, &mut report).await?;
-    }
-    if wants(Part::Extender) {
-        backlog::measure_extender(options, &mut report).await?;
+    if wants(Part::Direct) || wants(Part::Extender) {
+        let rules = if options.identical { &[] } else { Rules::ALL };
+        let mut backlog =
+            Backlog::new(options.nodes as usize, options.backlog as usize, rules).await?;
+        if wants(Part::Direct) {
+            backlog::measure_direct(options, &mut backlog, &mut report).await?;
+        }
+        if wants(Part::Extender) {
+            backlog::measure_extender(options, &mut backlog, &mut report).await?;
+        }
     }
     Ok(report)
 }

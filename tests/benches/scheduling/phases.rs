@@ -1,6 +1,6 @@
 //! The five phases, with real StatefulSets.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use quarterdeck_testbed::figures::{Report, cpu_seconds, peak_megabytes, percentile};
@@ -48,6 +48,8 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
         if !is_done {
             report.add("phase_given_up", "The phase that reached --phase-limit", phase.into());
             break;
+        } else if phase == 3 {
+            run.measure_start(report).await?;
         }
     }
     let others = run.cluster.processes().map(|process| (process.name(), process.id()));
@@ -89,7 +91,7 @@ pub async fn measure_preemption(options: &Options, report: &mut Report) -> Resul
 
 impl Run {
     async fn start(nodes: usize, scheduler: &'static str) -> Result<Self> {
-        let mut cluster = jobs::cluster(nodes).await?;
+        let mut cluster = jobs::cluster(nodes, jobs::node).await?;
         cluster.start_controllers(&["statefulset", "garbagecollector"]).await?;
         cluster.start_kubelets().await?;
         let daemon = Daemon::on(&cluster)
@@ -98,6 +100,27 @@ impl Run {
             .start()
             .await?;
         Ok(Self { observer: Observer::new(&cluster.admin), cluster, daemon, scheduler, nodes })
+    }
+
+    /// What a replica needs before it can lead, here when the cluster has the most pods. It is a
+    /// second daemon, which follows the same objects and has a scheduler that no pod names.
+    async fn measure_start(&mut self, report: &mut Report) -> Result<()> {
+        let config = "scheduler: {name: unused, preemption: true}";
+        let builder = Daemon::on(&self.cluster).plugin("node-score").config(config);
+        let (started, mut daemon) = (
+            Instant::now(),
+            builder.kubeconfig(self.cluster.daemon_user.kubeconfig()).spawn().await?,
+        );
+        while !daemon.is_ready().await {
+            ensure!(daemon.is_running(), "the second daemon ended: {}", daemon.log());
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        let title = "A new daemon after phase 3: seconds until it is ready";
+        report.add("start_to_ready_s", title, started.elapsed().as_secs_f64());
+        report.add("start_cpu_s", "  processor seconds", cpu_seconds(daemon.id())?);
+        report.add("start_peak_mb", "  peak memory, MB", peak_megabytes(daemon.id())?);
+        self.observer.take_activity();
+        Ok(())
     }
 
     /// 50,000 and 15,000 of 65,000.

@@ -10,12 +10,16 @@ use serde_json::{Value, json};
 
 use super::{Daemon, Launcher};
 use crate::objects::merged;
-use crate::{ControlPlane, PluginDir, Scratch, User, chart, free_address, retry_taken_ports};
+use crate::{
+    ControlPlane, PluginDir, Scratch, User, chart, daemon_binary, free_address, retry_taken_ports,
+    stock_plugin,
+};
 
 /// The settings of a [`Daemon`] that has not started yet.
 #[must_use]
 #[derive(Default)]
 pub struct DaemonBuilder {
+    binary: Option<PathBuf>,
     kubeconfig: Option<PathBuf>,
     /// Who installs the chart's roles, and the values beyond those that follow from the files.
     chart: Option<(User, Value)>,
@@ -44,6 +48,12 @@ impl Daemon {
 }
 
 impl DaemonBuilder {
+    /// Runs another binary, if one is given. Where that is `bin/quarterdeck` of a release, stock
+    /// plugins come from the release's `plugins`, since it may lack what newer ones import.
+    pub fn binary(self, binary: Option<&Path>) -> Self {
+        Self { binary: binary.map(Into::into), ..self }
+    }
+
     /// Starts with a stock plugin in the directory.
     pub fn plugin(mut self, name: &str) -> Self {
         self.stock.push((name.to_owned(), None));
@@ -119,11 +129,14 @@ impl DaemonBuilder {
     pub async fn spawn(mut self) -> Result<Daemon> {
         let plugins = self.plugins.take().map_or_else(PluginDir::new, Ok)?;
         for (name, yaml) in &self.stock {
-            match yaml {
-                Some(yaml) => plugins.install_with(name, yaml)?,
-                None => plugins.install(name)?,
-            }
+            let released =
+                self.binary.as_ref().map(|it| it.with_file_name(format!("../plugins/{name}.wasm")));
+            let module =
+                released.filter(|it| it.exists()).map_or_else(|| stock_plugin(name), Ok)?;
+            yaml.iter().try_for_each(|yaml| plugins.configure(name, yaml))?;
+            plugins.install_bytes(name, std::fs::read(module)?)?;
         }
+        let binary = self.binary.take().map_or_else(daemon_binary, Ok)?;
         let files = Scratch::new()?;
         let cache_dir = self.cache_dir.take().unwrap_or_else(|| match self.cold_cache {
             true => files.path().join("compiled"),
@@ -133,6 +146,7 @@ impl DaemonBuilder {
         let inputs = self.inputs(&plugins, &files)?;
         let (launcher, process) = retry_taken_ports(async || {
             let launcher = Launcher {
+                binary: binary.clone(),
                 inputs: inputs.clone(),
                 env: self.env.clone(),
                 cache_dir: cache_dir.clone(),

@@ -14,7 +14,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use crate::http::Endpoint;
-use crate::{PluginDir, Process, Scratch, daemon_binary, try_eventually};
+use crate::{PluginDir, Process, Scratch, try_eventually};
 
 /// A running daemon. Begin with [`Daemon::on`] or [`Daemon::offline`].
 pub struct Daemon {
@@ -30,6 +30,7 @@ pub struct Daemon {
 
 /// What stays the same across restarts.
 struct Launcher {
+    binary: PathBuf,
     /// Flags that take a path.
     inputs: Vec<(&'static str, PathBuf)>,
     env: Vec<(OsString, OsString)>,
@@ -42,7 +43,7 @@ impl Launcher {
     async fn launch(&self, args: &[OsString]) -> Result<Process> {
         // With the limit of open files that a container or a service starts with.
         let mut command = Command::new("sh");
-        command.args(["-c", r#"ulimit -Sn 1024 && exec "$0" "$@""#]).arg(daemon_binary()?);
+        command.args(["-c", r#"ulimit -Sn 1024 && exec "$0" "$@""#]).arg(&self.binary);
         command.args(["run", "--log-format", "json"]);
         command.arg(format!("--listen={}", self.webhook));
         command.arg(format!("--admin-listen={}", self.admin));

@@ -178,6 +178,11 @@ pub fn oras() -> Result<PathBuf> {
     single("oras", "oras", "1.2.3")
 }
 
+/// The path of Valgrind, which counts instructions.
+pub fn valgrind() -> Result<PathBuf> {
+    pinned("valgrind", "valgrind", "3.27.1")
+}
+
 /// The path of cosign, at a release that still writes both of its formats.
 pub fn cosign() -> Result<PathBuf> {
     pinned("cosign", "cosign", "3.0.4")

@@ -8,11 +8,11 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use clap::value_parser;
 use quarterdeck_testbed::figures::{Report, milliseconds, percentile};
 use quarterdeck_testbed::{Daemon, PluginDir, objects, stock_plugin};
 use tokio::sync::oneshot;
 
+use super::Options;
 use crate::load::{Review, Webhook};
 
 const PLUGIN: &str = "pod-security";
@@ -20,27 +20,14 @@ const PHRASE: &str = "Pod Security Standard: ";
 const STAMP: &str = "version ";
 const SWAP_DEADLINE: Duration = Duration::from_secs(120);
 
-#[derive(clap::Args)]
-pub struct Options {
-    /// Swaps between two modules that were compiled before
-    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
-    swaps: u32,
-    /// Swaps to modules that were never compiled
-    #[arg(long, default_value_t = 200, value_parser = value_parser!(u32).range(1..))]
-    cold_swaps: u32,
-    /// Requests in flight
-    #[arg(long, default_value_t = 16, value_parser = value_parser!(u32).range(1..))]
-    connections: u32,
-}
-
-pub async fn run(options: &Options) -> Result<Report> {
+pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
     let module = fs::read(stock_plugin(PLUGIN)?)?;
     let plugins = PluginDir::new()?;
     plugins.install_bytes(PLUGIN, stamped(&module, 0)?)?;
     let daemon = Daemon::offline(&[]).plugin_dir(plugins).cold_cache().start().await?;
     daemon.wait_for_plugin(PLUGIN, "serving").await?;
 
-    let webhook = Webhook { endpoint: daemon.webhook().await?, path: "/validate" };
+    let webhook = Webhook::of(&daemon).await?;
     let mut pod = objects::typical_pod();
     pod["spec"]["hostPID"] = true.into();
     let swapper = Swapper { daemon, module, latest: RefCell::default() };
@@ -58,15 +45,13 @@ pub async fn run(options: &Options) -> Result<Report> {
     }
     let (warm, cold) = series?;
 
-    let title = format!("Swapping {PLUGIN} with {} requests in flight", options.connections);
-    let mut report = Report::new(title);
     report.add("requests", "Requests", (tally.latencies_ms.len() + tally.failed) as f64);
     report.add("failed_requests", "Failed requests", tally.failed as f64).at_most(0.0);
     report.add("requests_per_s", "Requests a second", tally.per_second());
     report.add("request_p99_ms", "Request p99, ms", percentile(&tally.latencies_ms, 99.0));
-    warm.add_to(&mut report, "", "Compiled before", Some(300.0));
-    cold.add_to(&mut report, "cold_", "Never compiled", None);
-    Ok(report)
+    warm.add_to(report, "", "Compiled before", Some(300.0));
+    cold.add_to(report, "cold_", "Never compiled", None);
+    Ok(())
 }
 
 fn stamped(module: &[u8], version: u32) -> Result<Vec<u8>> {
