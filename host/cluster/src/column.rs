@@ -52,10 +52,13 @@ impl Column<i64> {
     /// Keeps the indexes whose value is in a range. It does not branch on the values, because in a
     /// half-full cluster no processor could predict them.
     pub fn retain_within(&self, range: &RangeInclusive<i64>, indexes: &mut Vec<u32>) {
-        let (chunks, mut kept) = (self.chunks.as_slice(), 0);
-        for at in 0..indexes.len() {
+        // Read first, since each read would wait for the write before it.
+        let (values, mut kept) = (self.gather(indexes), 0);
+        if values.iter().all(|value| range.contains(value)) {
+            return;
+        }
+        for (at, value) in values.into_iter().enumerate() {
             let index = indexes[at];
-            let value = value_in(chunks, index);
             indexes[kept] = index;
             kept += usize::from((value >= *range.start()) & (value <= *range.end()));
         }

@@ -1,6 +1,7 @@
 //! Labels and label selectors.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
@@ -9,9 +10,14 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::config::or_default;
 use crate::text::one_line;
 
-/// An object's labels, sorted by key and smaller than a map.
-#[derive(Debug, Default, Clone, PartialEq, Eq, Hash)]
-pub struct Labels(Box<[(Box<str>, Box<str>)]>);
+/// An object's labels, sorted by key. They are kept in one piece, since a large cluster has a million.
+#[derive(Default, Clone, PartialEq, Eq, Hash)]
+pub struct Labels {
+    /// Every key and value, one after another.
+    text: Box<str>,
+    /// Where in the text each key and its value end.
+    ends: Box<[[u32; 2]]>,
+}
 
 impl Labels {
     /// The value of one label.
@@ -21,12 +27,16 @@ impl Labels {
 
     /// Every key and value.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (&**key, &**value))
+        self.ends.iter().scan(0, |next, ends| {
+            let [key_end, end] = ends.map(|it| it as usize);
+            let start = std::mem::replace(next, end);
+            Some((self.text.get(start..key_end)?, self.text.get(key_end..end)?))
+        })
     }
 
     /// Whether there are no labels.
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.ends.is_empty()
     }
 
     /// Whether every one of `wanted` is among these.
@@ -37,15 +47,32 @@ impl Labels {
 
 impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let sorted: BTreeMap<_, _> = pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect();
-        Self(sorted.into_iter().collect())
+        pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect::<BTreeMap<_, _>>().into()
+    }
+}
+
+impl From<BTreeMap<Box<str>, Box<str>>> for Labels {
+    fn from(sorted: BTreeMap<Box<str>, Box<str>>) -> Self {
+        let mut text = String::with_capacity(sorted.iter().map(|(k, v)| k.len() + v.len()).sum());
+        let mut push = |part: &str| {
+            text.push_str(part);
+            text.len() as u32
+        };
+        let ends = sorted.iter().map(|(key, value)| [push(key), push(value)]).collect();
+        Self { text: text.into(), ends }
+    }
+}
+
+impl fmt::Debug for Labels {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_map().entries(self.iter()).finish()
     }
 }
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let sorted: BTreeMap<Box<str>, Box<str>> = or_default(deserializer)?;
-        Ok(Self(sorted.into_iter().collect()))
+        Ok(sorted.into())
     }
 }
 

@@ -9,6 +9,8 @@ use anyhow::Result;
 use crate::{install, output, remap, run};
 
 const TARGET: &str = "wasm32-unknown-unknown";
+/// With this flag of rustc, the loops over columns of nodes use vector instructions.
+pub const SIMD: &str = "-Ctarget-feature=+simd128";
 const PROFILE: &str = "guest";
 /// Installed for those whose own Rust lacks [`TARGET`].
 const RUST_VERSION: &str = "1.96.0";
@@ -17,7 +19,7 @@ const RUST_VERSION: &str = "1.96.0";
 pub fn build_at(root: &Path, names: &[String]) -> Result<Vec<PathBuf>> {
     let target = root.join("target");
     let mut cargo = cargo(root, &target, "build", names)?;
-    remap::paths(&mut cargo, &target, Vec::new())?;
+    remap::paths(&mut cargo, &target, vec![SIMD.into()])?;
     run(&mut cargo)?;
     Ok(names.iter().map(|name| module_in(&target, name)).collect())
 }

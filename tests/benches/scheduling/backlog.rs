@@ -128,6 +128,10 @@ impl Backlog {
         schedulers: &[Contender<Scheduler>],
         report: &mut Report,
     ) -> Result<Rounds> {
+        if self.turns == 0 {
+            // Not counted: the API server's heap and its watch cache grow.
+            self.drain(&Scheduler::Direct(None)).await?;
+        }
         Rounds::run(rounds, schedulers, "pods", report, async |it| self.drain(it).await).await
     }
 

@@ -24,7 +24,7 @@ pub fn all() -> Result<Vec<String>> {
 /// Builds the plugins, so that each has its [`module`].
 pub fn build(names: &[String]) -> Result<()> {
     let mut cargo = cargo("build", names)?;
-    remap::paths(&mut cargo, &target_dir(), Vec::new())?;
+    remap::paths(&mut cargo, &target_dir(), vec![guests::SIMD.into()])?;
     run(cargo.arg("--quiet"))
 }
 

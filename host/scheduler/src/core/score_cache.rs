@@ -20,7 +20,7 @@ use super::verdict::Verdict;
 /// Each shape takes two bytes for each node that its node rules allow.
 const MAX_BYTES: usize = 48 << 20;
 /// A shape is dropped after one or two times this many changes to nodes, if no pod has used it.
-const MAX_CHANGES: usize = 2048;
+const MAX_CHANGES: usize = 4096;
 
 /// The node does not fit, or has no answer yet.
 const NOTHING: u16 = 0;
