@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use cpu_time::ThreadTime;
 use quarterdeck_formats::text::one_line;
 use rand::SeedableRng;
 use rand_chacha::ChaCha8Rng;
-use rustix::time::{ClockId, clock_gettime};
 use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline};
 
 use crate::failure::quote;
@@ -127,7 +127,8 @@ impl<A: Send + 'static> Guest<A> {
 
     /// CPU time rather than wall time, so that a busy machine does not fail an innocent plugin.
     fn check_time(&mut self) -> Result<(), Failure> {
-        let cpu_time = clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or(Duration::ZERO);
+        // Not through rustix, whose clock crashes under Valgrind.
+        let cpu_time = ThreadTime::try_now().map_or(Duration::ZERO, |it| it.as_duration());
         if cpu_time.saturating_sub(*self.first_tick.get_or_insert(cpu_time)) > self.limits.timeout {
             Err(Failure::Timeout(self.limits.timeout))
         } else if Instant::now() > self.context.deadline {
