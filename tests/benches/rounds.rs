@@ -7,7 +7,7 @@ use quarterdeck_testbed::figures::{Figure, Report};
 
 #[derive(clap::Args)]
 pub struct Against {
-    /// Another quarterdeck binary, to run in the same rounds
+    /// The absolute path of another quarterdeck binary, to run in the same rounds
     #[arg(long = "against", value_name = "PATH")]
     pub binary: Option<PathBuf>,
 }

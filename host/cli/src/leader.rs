@@ -81,6 +81,7 @@ impl Leader {
             self.act(&leadership).await;
         }
         controllers.leadership.send_replace(None);
+        leadership.ended().await;
         controllers.admission.step_down();
         controllers.gatekeeper_objects.iter().for_each(|it| it.step_down());
         controllers.scheduling.step_down();

@@ -6,6 +6,7 @@ use kube::Client;
 use kube::core::Status;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
 /// A status that everything which writes takes as final.
 const LOCKED: u16 = 423;
@@ -23,6 +24,7 @@ pub struct Leadership {
     pub deadline: Deadline,
     /// Begin nothing more. What is under way may finish, if the deadline allows.
     pub ending: CancellationToken,
+    tasks: TaskTracker,
 }
 
 /// It moves on while the Lease is renewed, and never again once it has passed. A daemon that is
@@ -33,7 +35,12 @@ pub struct Deadline(Option<watch::Receiver<Instant>>);
 impl Leadership {
     /// For a daemon that has no replicas.
     pub fn until_shutdown(client: Client, shutdown: &CancellationToken) -> Self {
-        Self { client, deadline: Deadline::default(), ending: shutdown.child_token() }
+        Self {
+            client,
+            deadline: Deadline::default(),
+            ending: shutdown.child_token(),
+            tasks: TaskTracker::new(),
+        }
     }
 
     pub(crate) fn leased(
@@ -53,12 +60,23 @@ impl Leadership {
                 }
             }
         });
-        Self { client: Client::new(fenced, namespace), deadline, ending: shutdown.child_token() }
+        Self {
+            client: Client::new(fenced, namespace),
+            deadline,
+            ending: shutdown.child_token(),
+            tasks: TaskTracker::new(),
+        }
     }
 
     /// Runs a task until the leadership begins to end.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        tokio::spawn(self.ending.clone().run_until_cancelled_owned(task));
+        self.tasks.spawn(self.ending.clone().run_until_cancelled_owned(task));
+    }
+
+    /// Waits for those tasks. One that is running when the leadership ends goes on until it next waits.
+    pub async fn ended(&self) {
+        self.tasks.close();
+        self.tasks.wait().await;
     }
 }
 
@@ -97,6 +115,19 @@ mod tests {
 
     use super::*;
     use crate::api::{self, Target};
+
+    #[tokio::test]
+    async fn a_leadership_has_ended_only_once_its_tasks_have() {
+        let server = tower::service_fn(async |_| Ok::<_, Infallible>(Response::new(Body::empty())));
+        let leadership =
+            Leadership::until_shutdown(Client::new(server, "default"), &CancellationToken::new());
+        let (held, released) = tokio::sync::oneshot::channel::<()>();
+        leadership.spawn(async move { (std::future::pending::<()>().await, drop(held)).0 });
+
+        leadership.ending.cancel();
+        leadership.ended().await;
+        assert!(futures::FutureExt::now_or_never(released).is_some());
+    }
 
     #[tokio::test]
     async fn nothing_is_sent_after_the_deadline() {

@@ -173,7 +173,8 @@ impl Placement {
     }
 
     /// Like [`reusable`](Self::reusable), and then adds to the scores a column of numbers from 0 to
-    /// 1 that comes from [`Nodes::affinity_count`] and [`Nodes::spread_count`] alone.
+    /// 1 that comes from [`Nodes::affinity_count`] and [`Nodes::spread_count`] alone. A sum above 1
+    /// counts as 1.
     pub fn reusable_plus(mut self, from_counts: impl IntoIterator<Item = f32>) -> Self {
         let mut parts = Self::pass().score(from_counts).scores;
         self.scores.resize(self.scores.len().max(parts.len()), 0);

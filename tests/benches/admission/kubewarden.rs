@@ -92,7 +92,7 @@ async fn start_peer(server: &Path, module: &[u8], files: &Scratch) -> Result<(Pr
     let policies = json!({"unprivileged": {"module": url, "settings": {}}}).to_string();
     let (address, probe, certificate) =
         (free_address()?, free_address()?, Certificate::generate(files)?);
-    let mut command = Command::new(std::path::absolute(server)?);
+    let mut command = Command::new(server);
     command.current_dir(files.path()).arg("--policies").arg(files.write("policies.yml", policies)?);
     command.args(["--addr", &address.ip().to_string(), "--port", &address.port().to_string()]);
     command.args(["--readiness-probe-port", &probe.port().to_string()]);

@@ -23,7 +23,7 @@ pub struct Options {
     load: load::Options,
     #[command(flatten)]
     against: Against,
-    /// Kubewarden's policy-server, to run one Kubewarden policy in both
+    /// The absolute path of Kubewarden's policy-server, to run one Kubewarden policy in both
     #[arg(long, value_name = "PATH")]
     kubewarden: Option<PathBuf>,
     /// The parts to run, if not all
