@@ -30,7 +30,9 @@ impl Awaited {
 
     /// Returns once the watch is open.
     async fn new(user: &User, path: String, count: usize) -> Result<Self> {
-        let (client, path) = (user.client(), format!("/api/v1/namespaces/{path}&watch=true"));
+        // Without a version, a watch would wait for a cache that only the next pod brings up to date.
+        let path = format!("/api/v1/namespaces/{path}&watch=true&resourceVersion=0");
+        let client = user.client();
         let mut frames = watch(&client, &path).await?;
         Ok(Self(JoinSet::from_iter([async move {
             // The API server may end a watch at any time. The next begins with every object.
