@@ -21,7 +21,6 @@ pub(crate) struct Domains {
     counts: Vec<Option<Box<[u32; BLOCK]>>>,
     /// The nodes that have the key and any of the pods.
     by_node: HashMap<u32, u32>,
-    pub total: usize,
 }
 
 /// The nodes that a spread constraint counts.
@@ -54,20 +53,27 @@ pub struct Groups {
     positions: Vec<u32>,
 }
 
-/// The nodes, the namespace and the selector of a count.
-type Counted = (Eligibility, Arc<str>, Selector);
+/// A count, as it was for some version of the nodes.
+#[derive(Debug, Clone)]
+pub(crate) struct Counted {
+    pub generations: Generations,
+    pub domains: Arc<Domains>,
+    /// How many pods the last count from nothing looked at.
+    pub visited: usize,
+}
 
 #[derive(Debug, Default)]
 pub(crate) struct DomainMemos {
     pub eligible: Memo<Eligibility, Eligible>,
-    pub counted: Memo<Counted, (Generations, Arc<Domains>)>,
+    /// By the nodes, the namespace and the selector of the count.
+    pub counted: Memo<(Eligibility, Arc<str>, Selector), Counted>,
     pub groups: Memo<(Arc<NodeRules>, Vec<Box<str>>), Groups>,
 }
 
 impl Domains {
     pub fn empty(key: &str, column: Arc<LabelColumn>) -> Self {
         let (counts, by_node) = (vec![None; column.count() / BLOCK + 1], HashMap::new());
-        Self { key: key.into(), column, counts, by_node, total: 0 }
+        Self { key: key.into(), column, counts, by_node }
     }
 
     /// 0 for a node without the key.
@@ -80,7 +86,7 @@ impl Domains {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.total == 0
+        self.by_node.is_empty()
     }
 
     /// The nodes that have any of the pods, in no order.
@@ -104,7 +110,7 @@ impl Domains {
         let block = self.counts[id / BLOCK].get_or_insert_with(|| Box::new([0; BLOCK]));
         let old = self.by_node.remove(&node).unwrap_or(0);
         let (new, count) = (new_count(old), &mut block[id % BLOCK]);
-        (*count, self.total) = (*count - old + new, self.total - old as usize + new as usize);
+        *count = *count - old + new;
         self.by_node.extend((new > 0).then_some((node, new)));
     }
 
@@ -126,6 +132,7 @@ impl Groups {
     }
 
     /// Where a node is in `nodes`.
+    #[inline]
     pub fn position(&self, node: u32) -> Option<usize> {
         self.positions.get(node as usize).filter(|it| **it != u32::MAX).map(|it| *it as usize)
     }

@@ -206,16 +206,15 @@ impl NodeTable {
         })
     }
 
-    /// The pods that a selector takes in, each with the index of its node.
-    pub(crate) fn selected<'a>(
+    /// The pods that a selector takes in and perhaps others, each with the index of its node.
+    pub(crate) fn selectable<'a>(
         &'a self,
         selector: &'a Selector,
     ) -> impl Iterator<Item = (u32, &'a Arc<Pod>)> {
         let label = selector.required_labels().min_by_key(|(key, _)| !self.index.has(key));
         let indexed = label.and_then(|(key, value)| Some(self.index.of_label(key)?.pods(value)));
         let all = indexed.is_none().then(|| placed(&self.rows));
-        let pods = indexed.into_iter().flatten().chain(all.into_iter().flatten());
-        pods.filter(|(_, pod)| selector.matches(&pod.labels))
+        indexed.into_iter().flatten().chain(all.into_iter().flatten())
     }
 
     /// Returns whether anything changed. Most node events are heartbeats, which change nothing.

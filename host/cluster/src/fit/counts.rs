@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use crate::domains::{Domains, Eligibility, Eligible};
+use crate::domains::{Counted, Domains, Eligibility, Eligible};
 use crate::pod_rules::{PodTerm, Spread};
 use crate::{Node, Pod, Row, Snapshot};
 
-/// A count of this many pods is kept, and later corrected for the nodes that have changed.
+/// A count that had to look at this many pods is kept, and later corrected for the nodes that have
+/// changed. It may have counted none of them, as in a cluster without zones.
 const WORTH_KEEPING: usize = 128;
 
 impl Domains {
@@ -46,26 +47,30 @@ impl Domains {
             !other.terminating
                 && other.key.namespace == pod.key.namespace
                 && eligible.by_node.get(node as usize) == Some(&true)
+                && selector.matches(&other.labels)
         };
         let memo_key = (eligibility, pod.key.namespace.clone(), selector.clone());
         let earlier = memos.counted.remove(&memo_key).map(Arc::unwrap_or_clone);
-        let earlier = earlier.map(|(then, domains)| (table.changed_since(&then), domains));
-        let domains = match earlier.filter(|(changed, domains)| changed.len() < domains.total) {
-            Some((changed, mut domains)) => {
+        let earlier = earlier.map(|it| (table.changed_since(&it.generations), it));
+        let (domains, visited) = match earlier.filter(|(changed, it)| changed.len() < it.visited) {
+            Some((changed, Counted { mut domains, visited, .. })) => {
                 for node in changed {
                     let pods = table.row(node).into_iter().flat_map(|row| &row.pods);
-                    let pods = pods.filter(|it| counts(node, it) && selector.matches(&it.labels));
+                    let pods = pods.filter(|it| counts(node, it));
                     Arc::make_mut(&mut domains).change(node, |_| pods.count() as u32);
                 }
-                domains
+                (domains, visited)
             }
             None => {
-                let pods = table.selected(selector).filter(|(node, it)| counts(*node, it));
-                Self::new(snapshot, key, pods.map(|(node, _)| node)).into()
+                let mut visited = 0;
+                let pods = table.selectable(selector).inspect(|_| visited += 1);
+                let nodes = pods.filter(|(node, it)| counts(*node, it)).map(|(node, _)| node);
+                (Self::new(snapshot, key, nodes).into(), visited)
             }
         };
-        if domains.total >= WORTH_KEEPING {
-            memos.counted.insert(memo_key, (table.generations(), domains.clone()).into());
+        if visited >= WORTH_KEEPING {
+            let (generations, domains) = (table.generations(), Arc::clone(&domains));
+            memos.counted.insert(memo_key, Counted { generations, domains, visited }.into());
         }
         (domains, eligible)
     }
@@ -100,6 +105,23 @@ mod tests {
 
     use super::*;
     use crate::{Feed, Key, Model};
+
+    #[test]
+    fn a_count_of_no_pod_is_kept_too_if_it_looked_at_many() {
+        let model = Model::of_manifests(Vec::new()).unwrap();
+        model.simulate(&Feed::Nodes, Key::new(None, "zoneless"), Some("{}")).unwrap();
+        let web = json!({"metadata": {"labels": {"app": "web"}}, "spec": {"nodeName": "zoneless"}});
+        for at in 0..WORTH_KEEPING {
+            let key = Key::new(None, &at.to_string());
+            model.simulate(&Feed::Pods, key, Some(&web.to_string())).unwrap();
+        }
+        let rule = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "web"}}});
+        let (rule, pod) =
+            (serde_json::from_value(rule).unwrap(), Pod::parse(Key::default(), "{}").unwrap());
+        let count = || Domains::of_spread(&model.snapshot(), &pod, &rule, vec!["zone".into()]).0;
+        let (first, second) = (count(), count());
+        assert!(first.is_empty() && Arc::ptr_eq(&first, &second));
+    }
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 8, ..Default::default() })]

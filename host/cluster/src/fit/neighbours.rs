@@ -77,7 +77,7 @@ impl PodTerm {
         owner: &'a Pod,
         snapshot: &'a Snapshot,
     ) -> impl Iterator<Item = (u32, &'a Arc<Pod>)> {
-        let labelled = self.label_selector.iter().flat_map(|it| snapshot.nodes().selected(it));
+        let labelled = self.label_selector.iter().flat_map(|it| snapshot.nodes().selectable(it));
         labelled.filter(|(_, other)| self.selects(owner, other, snapshot))
     }
 
