@@ -30,7 +30,9 @@ pub(crate) fn feasible(snapshot: &Snapshot, pod: &Pod) -> Result<Feasible, Refus
         return Ok(feasible);
     }
     let mut message = summary(snapshot, feasible.ruled_out.iter().map(|(why, n)| (&**why, *n)));
-    if !Fit::of_demand(snapshot, pod).feasible().nodes.is_empty() {
+    if !Fit::demand_is_all(snapshot, pod)
+        && !Fit::of_demand(snapshot, pod).feasible().nodes.is_empty()
+    {
         // Affinity and spread can be met by a pod that has yet to be placed.
         return Err(Refusal::Other(
             message,

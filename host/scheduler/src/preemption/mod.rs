@@ -79,10 +79,16 @@ impl Preemptor {
     ) -> Result<Plan, NoVictims> {
         let (snapshot, pod) = (&attempt.snapshot, &attempt.pod);
         let mut search = begin(attempt)?;
+        // Most attempts end here, at a cost that does not grow with the cluster.
+        if let Some(node) = own.filter(|&it| search.is_being_vacated(it))
+            && let Some(plan) = after(attempt, &search, node, Vec::new()).await
+        {
+            return Ok(plan);
+        }
         let mut nodes = Fit::of_empty_nodes(snapshot, pod).feasible().nodes;
         let mut others = nodes.clone();
         snapshot.nodes().retain_unsettled(&mut others);
-        let mut vacated = own.into_iter().chain(others.into_iter().filter(|&it| Some(it) != own));
+        let mut vacated = others.into_iter().filter(|&it| Some(it) != own);
         for _ in 0..MAX_CHOICES {
             let Some(node) = vacated.find(|&it| search.is_being_vacated(it)) else { break };
             if let Some(plan) = after(attempt, &search, node, Vec::new()).await {
