@@ -52,15 +52,16 @@ impl Column<i64> {
     /// Keeps the indexes whose value is in a range. It does not branch on the values, because in a
     /// half-full cluster no processor could predict them.
     pub fn retain_within(&self, range: &RangeInclusive<i64>, indexes: &mut Vec<u32>) {
-        // Read first, since each read would wait for the write before it.
-        let (values, mut kept) = (self.gather(indexes), 0);
-        if values.iter().all(|value| range.contains(value)) {
+        let is_within = |value: i64| (value >= *range.start()) & (value <= *range.end());
+        let chunks = self.chunks.as_slice();
+        let Some(first) = indexes.iter().position(|&it| !is_within(value_in(chunks, it))) else {
             return;
-        }
-        for (at, value) in values.into_iter().enumerate() {
-            let index = indexes[at];
-            indexes[kept] = index;
-            kept += usize::from((value >= *range.start()) & (value <= *range.end()));
+        };
+        // Read first, since each read would wait for the write before it.
+        let (values, mut kept) = (self.gather(&indexes[first..]), first);
+        for (at, value) in (first..).zip(values) {
+            indexes[kept] = indexes[at];
+            kept += usize::from(is_within(value));
         }
         indexes.truncate(kept);
     }

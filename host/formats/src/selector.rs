@@ -22,7 +22,13 @@ pub struct Labels {
 impl Labels {
     /// The value of one label.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.iter().find(|(its, _)| *its == key).map(|(_, value)| value)
+        // As bytes, a key of another length is passed over without a look at the text.
+        let mut next = 0;
+        self.ends.iter().find_map(|ends| {
+            let [key_end, end] = ends.map(|it| it as usize);
+            let its = self.text.as_bytes().get(std::mem::replace(&mut next, end)..key_end)?;
+            (its == key.as_bytes()).then(|| self.text.get(key_end..end))?
+        })
     }
 
     /// Every key and value.
@@ -47,12 +53,8 @@ impl Labels {
 
 impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        pairs.into_iter().map(|(k, v)| (k.into(), v.into())).collect::<BTreeMap<_, _>>().into()
-    }
-}
-
-impl From<BTreeMap<Box<str>, Box<str>>> for Labels {
-    fn from(sorted: BTreeMap<Box<str>, Box<str>>) -> Self {
+        let sorted: BTreeMap<Box<str>, Box<str>> =
+            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
         let mut text = String::with_capacity(sorted.iter().map(|(k, v)| k.len() + v.len()).sum());
         let mut push = |part: &str| {
             text.push_str(part);
@@ -72,7 +74,7 @@ impl fmt::Debug for Labels {
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let sorted: BTreeMap<Box<str>, Box<str>> = or_default(deserializer)?;
-        Ok(sorted.into())
+        Ok(sorted.into_iter().collect())
     }
 }
 

@@ -39,26 +39,13 @@ pub(crate) struct Reusable {
 impl Verdict {
     /// The sum of the weighted scores of each node that passed.
     pub fn totals(&self) -> Vec<u32> {
-        let mut totals = vec![0u32; self.nodes.len()];
-        for (plugin, scores) in &self.scores {
-            let weight = plugin.config().weight();
-            for (total, &score) in totals.iter_mut().zip(scores) {
-                *total = total.saturating_add(u32::from(score) * weight);
-            }
-        }
-        totals
+        weigh(vec![0; self.nodes.len()], &self.scores, u32::saturating_add)
     }
 
     /// The same without the parts that came from counts.
     pub fn reusable_totals(&self) -> Vec<u32> {
-        let mut totals = self.totals();
-        for (plugin, parts) in self.reusable.iter().flat_map(|it| &it.from_counts) {
-            let weight = plugin.config().weight();
-            for (total, &part) in totals.iter_mut().zip(parts) {
-                *total = total.saturating_sub(u32::from(part) * weight);
-            }
-        }
-        totals
+        let parts = self.reusable.as_ref().map_or(&[][..], |it| &it.from_counts);
+        weigh(self.totals(), parts, u32::saturating_sub)
     }
 
     pub fn reject_all(&mut self, reason: String) {
@@ -109,6 +96,20 @@ impl Verdict {
             *scores = passing(scores, &passes);
         }
     }
+}
+
+fn weigh(
+    mut totals: Vec<u32>,
+    scores: &[(Arc<Plugin>, Vec<u16>)],
+    combine: impl Fn(u32, u32) -> u32,
+) -> Vec<u32> {
+    for (plugin, scores) in scores {
+        let weight = plugin.config().weight();
+        for (total, &score) in totals.iter_mut().zip(scores) {
+            *total = combine(*total, u32::from(score) * weight);
+        }
+    }
+    totals
 }
 
 fn passing<T: Copy>(column: &[T], passes: &[bool]) -> Vec<T> {
