@@ -14,11 +14,6 @@ pub fn percentile(samples: &[f64], percent: f64) -> f64 {
     sorted.get(rank.saturating_sub(1)).copied().unwrap_or(f64::NAN)
 }
 
-/// The 50th [`percentile`] of one measure of each round.
-pub fn median<T>(rounds: &[T], measure: impl Fn(&T) -> f64) -> f64 {
-    percentile(&rounds.iter().map(measure).collect::<Vec<_>>(), 50.0)
-}
-
 /// The geometric mean of some positive samples, and its 95% confidence interval if there are
 /// several. The mean of the ratios of two series is then also the ratio of their means.
 pub fn estimate(samples: &[f64]) -> (f64, Option<[f64; 2]>) {

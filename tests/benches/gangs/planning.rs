@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use quarterdeck_sandbox::Sandbox;
 use quarterdeck_scheduler::direct::Action;
 use quarterdeck_testbed::PluginDir;
-use quarterdeck_testbed::figures::{Report, milliseconds, percentile};
+use quarterdeck_testbed::figures::{Report, milliseconds};
 use quarterdeck_testbed::objects::{self, merged};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -21,9 +21,11 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
     plugins.install_with("team-quota", &quotas(&["default", "b", "c"], 20_000, 30_000))?;
     plugins.install_with("rack-affinity", RACKS)?;
     let title = "One gang of 1,000 on 5,000 nodes, with team-quota and rack-affinity: ms";
-    report.add("gang_1000_plan_ms", title, plan(&plugins, options.rounds).await?).at_most(250.0);
+    report
+        .add_rounds("gang_1000_plan_ms", title, plan(&plugins, options.rounds).await?)
+        .at_most(250.0);
     plugins.install_with("node-score", "settings: {strategy: gpu}")?;
-    report.add(
+    report.add_rounds(
         "gang_1000_plan_scored_ms",
         "  the same, with node-score too",
         plan(&plugins, options.rounds).await?,
@@ -32,7 +34,7 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
 }
 
 /// From the arrival of the last member until all are reserved. Half of the nodes have other pods.
-async fn plan(plugins: &PluginDir, rounds: u32) -> Result<f64> {
+async fn plan(plugins: &PluginDir, rounds: u32) -> Result<Vec<f64>> {
     let (nodes, size, mut random) =
         (tiny::or(200, 5000), tiny::or(20, 1000), ChaCha8Rng::seed_from_u64(1));
     let others = (0..nodes).filter_map(|at| {
@@ -64,5 +66,5 @@ async fn plan(plugins: &PluginDir, rounds: u32) -> Result<f64> {
         ensure!(plan.placements.len() == size, "only {} were placed", plan.placements.len());
         members.iter().try_for_each(|(name, _)| simulation.set_pod(name, None))?;
     }
-    Ok(percentile(&times, 50.0))
+    Ok(times)
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use anyhow::{Result, ensure};
-use quarterdeck_testbed::figures::{Report, median, percentile};
+use quarterdeck_testbed::figures::{Report, percentile};
 use quarterdeck_testbed::objects::{self, merged};
 use quarterdeck_testbed::{ControlPlane, Daemon, stock_plugin, try_eventually};
 use serde_json::{Value, json};
@@ -36,22 +36,25 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
             rounds[at].push(took);
         }
     }
-    let times = rounds.map(|it| median(&it, |took| *took));
-    for ((set, description), (time, calls)) in SETS.into_iter().zip(times.into_iter().zip(calls)) {
-        report.add(
-            &format!("create_{set}_ms"),
-            &format!("Creating a pod with {description}: p50, ms"),
-            time,
+    for ((set, description), (times, calls)) in SETS.into_iter().zip(rounds.iter().zip(calls)) {
+        let title = format!("Creating a pod with {description}: p50, ms");
+        report.add_rounds(&format!("create_{set}_ms"), &title, times.iter().copied());
+        if set == "1" {
+            continue;
+        }
+        let figure =
+            report.add(&format!("webhook_calls_{set}"), "  its webhook calls", calls as f64);
+        if set == "50" {
+            figure.at_most(2.0);
+        }
+        let ratios = times.iter().zip(&rounds[0]).map(|(time, first)| time / first);
+        let figure = report.add_rounds(
+            &format!("create_{set}_over_1"),
+            "  that time over the first",
+            ratios,
         );
-        let targets = [
-            ("webhook_calls", "", "its webhook calls", calls as f64, 2.0),
-            ("create", "_over_1", "that time over the first", time / times[0], 1.5),
-        ];
-        for (key, suffix, what, value, target) in targets.into_iter().filter(|_| set != "1") {
-            let figure = report.add(&format!("{key}_{set}{suffix}"), &format!("  {what}"), value);
-            if set == "50" {
-                figure.at_most(target);
-            }
+        if set == "50" {
+            figure.at_most(1.5);
         }
     }
     Ok(())

@@ -2,12 +2,12 @@
 
 mod mixed;
 mod month;
+mod sizing;
 
-use std::ops::Range;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
-use clap::value_parser;
+use clap::{ValueEnum, value_parser};
 use quarterdeck_testbed::figures::{Report, percentile};
 use quarterdeck_testbed::{Cloud, ControlPlane, Daemon, objects, try_eventually};
 use rand::seq::IndexedRandom;
@@ -23,7 +23,6 @@ const FAULTS: [&str; 5] = [
     "fail-before-delete",
     "fail-after-delete",
 ];
-const BACKLOG: usize = 10_000;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -33,6 +32,17 @@ pub struct Options {
     /// Minutes of the mixed workload, each of which takes a second
     #[arg(long, default_value_t = 120, value_parser = value_parser!(u32).range(5..))]
     minutes: u32,
+    /// The parts to run, if not all
+    #[arg(long, value_enum, value_delimiter = ',')]
+    only: Vec<Part>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Part {
+    Month,
+    Mixed,
+    Cycles,
+    Sizing,
 }
 
 struct Rig {
@@ -43,9 +53,26 @@ struct Rig {
 
 pub async fn run(options: &Options) -> Result<Report> {
     let (mut report, mut rng) = (Report::new("A node pool"), ChaCha8Rng::seed_from_u64(1));
-    month::measure(&mut rng, &mut report)?;
-    mixed::measure(options.minutes, &mut report).await?;
+    let wants = |part| options.only.is_empty() || options.only.contains(&part);
+    if wants(Part::Month) {
+        month::measure(&mut rng, &mut report)?;
+    }
+    if wants(Part::Mixed) {
+        mixed::measure(options.minutes, &mut report).await?;
+    }
+    if wants(Part::Cycles) || wants(Part::Sizing) {
+        let mut rig = start().await?;
+        if wants(Part::Cycles) {
+            measure_cycles(options, &mut rig, &mut rng, &mut report).await?;
+        }
+        if wants(Part::Sizing) {
+            sizing::measure(rig, &mut report).await?;
+        }
+    }
+    Ok(report)
+}
 
+async fn start() -> Result<Rig> {
     let mut cluster = ControlPlane::start().await?;
     cluster.start_scheduler("default-scheduler", &json!({})).await?;
     cluster.start_kubelets().await?;
@@ -55,8 +82,15 @@ pub async fn run(options: &Options) -> Result<Report> {
             .to_string();
     let settings = "settings: {batchSize: 2, idleTime: 100ms, maxWait: 3s}";
     let daemon = Daemon::on(&cluster).config(&config).plugin_with(PLUGIN, settings).start().await?;
-    let mut rig = Rig { cluster, cloud, daemon };
+    Ok(Rig { cluster, cloud, daemon })
+}
 
+async fn measure_cycles(
+    options: &Options,
+    rig: &mut Rig,
+    rng: &mut impl Rng,
+    report: &mut Report,
+) -> Result<()> {
     eprintln!("Timing {} reactions", options.cycles);
     let mut times = Vec::new();
     for cycle in 0..options.cycles {
@@ -70,7 +104,7 @@ pub async fn run(options: &Options) -> Result<Report> {
     report.add("reaction_p99_ms", "  p99, ms", percentile(&times, 99.0)).at_most(1000.0);
 
     eprintln!("{} cycles under faults", options.cycles);
-    let (kills, faults) = rig.chaos(options.cycles, &mut rng).await?;
+    let (kills, faults) = rig.chaos(options.cycles, rng).await?;
     report.add("kills", "Under faults: kills of the daemon", kills.into());
     report.add("driver_faults", "  spells of a failing driver", faults.into());
     let _ = rig.until_empty().await;
@@ -81,11 +115,7 @@ pub async fn run(options: &Options) -> Result<Report> {
         .add("leaked_nodes", "  machines leaked or made twice", (leaked + count("twice")) as f64)
         .at_most(0.0);
     report.add("jobs_killed", "  jobs killed", count("killed") as f64).at_most(0.0);
-
-    let (took, with_plugin) = rig.sizing_times().await?;
-    report.add("sizing_10k_ms", "Sizing for 10,000 pending pods: mean, ms", took).at_most(100.0);
-    report.add("sizing_10k_scored_ms", "  with node-score asked about each pod", with_plugin);
-    Ok(report)
+    Ok(())
 }
 
 fn job(name: &str, cpu: u32) -> Value {
@@ -168,52 +198,4 @@ impl Rig {
         }
         fault.map_or(Ok(()), |flag| self.cloud.set(flag, false)).map(|()| (kills, faults))
     }
-
-    /// Without a scheduling plugin, and with one. In monitor mode, so that nothing is made.
-    async fn sizing_times(&mut self) -> Result<(f64, f64)> {
-        let backlog = crate::tiny::or(20, BACKLOG);
-        eprintln!("Creating {backlog} pending pods");
-        self.cluster.stop_scheduler("default-scheduler");
-        self.daemon.plugins.configure(PLUGIN, "mode: monitor")?;
-        self.daemon.kill();
-        self.cluster.admin.create_all((0..backlog).map(pending)).await?;
-        self.daemon.restart().await?;
-        let took = self.sizing_time(backlog..backlog + 10).await?;
-        self.daemon.plugins.install("node-score")?;
-        self.daemon.wait_for_plugin("node-score", "serving").await?;
-        Ok((took, self.sizing_time(backlog + 10..backlog + 13).await?))
-    }
-
-    /// Each new pod makes the pool place all the pods again.
-    async fn sizing_time(&self, more: Range<usize>) -> Result<f64> {
-        let metric =
-            async |name: &str| self.daemon.metric(&format!("quarterdeck_{name}"), &[]).await;
-        let until_seen = async |count: usize| {
-            let is_seen = async || anyhow::Ok(metric("pool_pending_pods").await? == count as f64);
-            try_eventually("the pool sees every pod", is_seen).await
-        };
-        let totals = async || {
-            anyhow::Ok((
-                metric("pool_sizing_seconds_sum").await?,
-                metric("pool_sizing_seconds_count").await?,
-            ))
-        };
-        until_seen(more.start).await?;
-        let before = totals().await?;
-        for at in more {
-            self.cluster.admin.create(&pending(at)).await?;
-            until_seen(at + 1).await?;
-        }
-        anyhow::ensure!(metric("failures_total").await? == 0.0, "a plugin failed");
-        let after = totals().await?;
-        Ok(1e3 * (after.0 - before.0) / (after.1 - before.1))
-    }
-}
-
-/// One of 1,500 sizes.
-fn pending(at: usize) -> Value {
-    let requests = json!({"cpu": format!("{}m", 100 + at * 37 % 1500), "memory": format!("{}Mi", 256 << (at % 5))});
-    let labels =
-        json!({"metadata": {"labels": {"job-name": format!("job-{}", at / 10), "team": "bench"}}});
-    objects::merged(objects::pod_asking(&format!("pod-{at}"), "quarterdeck", &requests), &labels)
 }

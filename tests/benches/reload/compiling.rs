@@ -26,9 +26,10 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
         Duration::from_secs(1) * options.connections / STEADY,
     );
     let mut cases = vec![("rust", "Rust, under steady load", rust.clone(), steady)];
-    // A debug build takes minutes to compile Python.
+    // A debug build takes minutes to compile Python or JavaScript.
     if tiny::or(false, true) {
-        cases.push(("python", "Python, under steady load", python()?, steady));
+        cases.push(("python", "Python, under steady load", scaffold("python")?, steady));
+        cases.push(("javascript", "JavaScript, under steady load", scaffold("js")?, steady));
         cases.push(("saturated", "Rust, under full load", rust, Duration::ZERO));
     }
     let daemon = Daemon::offline(&[]).plugin("pod-security").cold_cache().start().await?;
@@ -109,10 +110,10 @@ impl Run {
     }
 }
 
-fn python() -> Result<Vec<u8>> {
+fn scaffold(language: &str) -> Result<Vec<u8>> {
     let bench = Workbench::new()?;
-    bench.run(
-        "quarterdeck new other --lang python --interface scheduling; quarterdeck build other",
-    )?;
+    bench.run(&format!(
+        "quarterdeck new other --lang {language} --interface scheduling; quarterdeck build other"
+    ))?;
     Ok(fs::read(bench.files.path().join("other/other.wasm"))?)
 }

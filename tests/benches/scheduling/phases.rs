@@ -202,7 +202,9 @@ impl Run {
 
 fn add(report: &mut Report, key: &str, title: &str, activity: &Activity) {
     let seconds = activity.started.elapsed().as_secs_f64();
-    let mut add = |suffix: &str, what: &str, value| {
+    let mut add = |suffix: &str, what: &str, value: f64| {
+        // At once too, since a large run takes an hour and may not reach its end.
+        eprintln!("  {what}: {value:.1}");
         report.add(&format!("{key}_{suffix}"), &format!("{title}: {what}"), value);
     };
     add("s", "seconds", seconds);
