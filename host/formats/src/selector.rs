@@ -49,12 +49,8 @@ impl Labels {
     pub fn contains_all(&self, wanted: &Labels) -> bool {
         wanted.iter().all(|(key, value)| self.get(key) == Some(value))
     }
-}
 
-impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
-    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        let sorted: BTreeMap<Box<str>, Box<str>> =
-            pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+    fn pack(sorted: &BTreeMap<Box<str>, Box<str>>) -> Self {
         let mut text = String::with_capacity(sorted.iter().map(|(k, v)| k.len() + v.len()).sum());
         let mut push = |part: &str| {
             text.push_str(part);
@@ -62,6 +58,12 @@ impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
         };
         let ends = sorted.iter().map(|(key, value)| [push(key), push(value)]).collect();
         Self { text: text.into(), ends }
+    }
+}
+
+impl<K: Into<Box<str>>, V: Into<Box<str>>> FromIterator<(K, V)> for Labels {
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        Self::pack(&pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
     }
 }
 
@@ -73,8 +75,7 @@ impl fmt::Debug for Labels {
 
 impl<'de> Deserialize<'de> for Labels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let sorted: BTreeMap<Box<str>, Box<str>> = or_default(deserializer)?;
-        Ok(sorted.into_iter().collect())
+        Ok(Self::pack(&or_default(deserializer)?))
     }
 }
 
