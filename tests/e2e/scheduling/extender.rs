@@ -98,6 +98,32 @@ async fn each_verb_answers_in_the_protocols_form_and_an_unseen_node_is_no_error(
 }
 
 #[tokio::test]
+async fn bind_reuses_the_filters_answer_only_while_the_node_has_no_new_pod() -> Result<()> {
+    let small = |name| objects::merged(pod(name, KUBE, 1), &json!({"metadata": {"uid": name}}));
+    let saved = [["a", "b"].map(objects::node).to_vec(), ["one", "two", "three"].map(small).into()];
+    let daemon = Daemon::offline(&saved.concat())
+        .plugin_with("chooser", "settings: {reusable: true, maxPods: 1}")
+        .start()
+        .await?;
+    let crowded = "quarterdeck: b no longer suits the pod: chooser: crowded";
+    for (filtered, pod, node, error, calls) in [
+        (Some("one"), "one", "a", "", 1.0),
+        (Some("two"), "three", "b", "", 3.0),
+        (None, "two", "b", crowded, 4.0),
+    ] {
+        if let Some(name) = filtered {
+            let request = json!({"Pod": small(name), "NodeNames": ["a", "b"]});
+            daemon.post("/extender/filter", &request).await?;
+        }
+        let binding =
+            json!({"PodName": pod, "PodNamespace": "default", "PodUID": pod, "Node": node});
+        assert_eq!(daemon.post("/extender/bind", &binding).await?, json!({"Error": error}));
+        assert_eq!(daemon.metric("quarterdeck_decisions_total", &[]).await?, calls, "{pod}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
 async fn plugins_that_only_monitor_or_do_not_select_the_pod_refuse_nothing() -> Result<()> {
     for how in ["mode: monitor", "match: {objectSelector: {matchLabels: {a: b}}}"] {
         let yaml = format!("{{{how}, settings: {{reject: [a]}}}}");

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, bail};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
-use quarterdeck_cluster::{Feed, Fit, Key, Model, Pod, Snapshot};
+use quarterdeck_cluster::{Feed, Fit, Key, Model, Placement, Pod, Snapshot};
 use quarterdeck_policy::facts::{self, Offer};
 use quarterdeck_policy::{Invocation, Invoker, Mode, Outcome};
 use quarterdeck_sandbox::{Interface, Sandbox};
@@ -109,7 +109,7 @@ async fn totals(
     totals
 }
 
-/// Places pods while others go and nodes change. Returns how many were placed by kept scores.
+/// Places pods while others go or are nominated, and nodes change. Returns how many were placed by kept scores.
 async fn check(seed: u64, plugins: &PluginDir) -> Result<usize> {
     let (mut random, model) = (ChaCha8Rng::seed_from_u64(seed), Model::of_manifests(Vec::new())?);
     let set = |feed: Feed, name: &str, object: Option<Value>| {
@@ -136,6 +136,14 @@ async fn check(seed: u64, plugins: &PluginDir) -> Result<usize> {
         } else if random.random_bool(0.03) {
             let at = random.random_range(0..NODES);
             set(Feed::Nodes, &format!("node-{at}"), Some(node(at, &mut random)))?;
+        } else if random.random_bool(0.15) {
+            let (name, other) = (format!("nominated-{}", step % 5), &templates[step % 4]);
+            let foreign = json!({"spec": {"schedulerName": "another"}});
+            set(Feed::Pods, &name, Some(merged(other.clone(), &foreign)))?;
+            let pod = model.snapshot().pod(&Key::new(Some("default"), &name)).unwrap().clone();
+            let node = format!("node-{}", 40 * random.random_range(0..=NODES / 40)).into();
+            let placement = Placement { pod: pod.clone(), node, volumes: Vec::new() };
+            model.nominate(&[pod], &[placement], &[]);
         }
         let (name, template, before) =
             (step.to_string(), &templates[random.random_range(0..4)], model.snapshot());
