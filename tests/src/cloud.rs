@@ -15,6 +15,7 @@ use crate::{Scratch, User};
 
 const POLL: Duration = Duration::from_millis(20);
 const SLOW_JOIN: Duration = Duration::from_secs(2);
+const NODE_PATCH: &str = "node-patch.json";
 
 /// Flags change what it does. `fail-before-create` and `hang-after-delete`, and the like for either
 /// side of any verb, act on the driver's commands. With `no-join`, machines do not join, and with
@@ -57,6 +58,12 @@ impl Cloud {
             "driver": {"command": command},
         });
         merged(pool, patch)
+    }
+
+    /// Makes new nodes join with these taints, as the kubelet's `--register-with-taints` does.
+    pub fn register_with_taints(&self, taints: &Value) -> Result<()> {
+        let patch = json!({"spec": {"taints": taints}});
+        Ok(fs::write(self.files.path().join(NODE_PATCH), patch.to_string())?)
     }
 
     /// The folder that the driver's commands read and write.
@@ -108,6 +115,12 @@ fn machines(folder: &Path) -> BTreeSet<String> {
     entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect()
 }
 
+fn node(folder: &Path, machine: &str, resources: &Value) -> Value {
+    let patch =
+        fs::read(folder.join(NODE_PATCH)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+    patch.iter().fold(node_with(machine, resources), merged)
+}
+
 async fn run(admin: User, folder: PathBuf, resources: Value, mishaps: Arc<Mutex<Vec<String>>>) {
     let (mut joined, mut doubled) = (BTreeSet::<String>::new(), BTreeSet::new());
     loop {
@@ -128,7 +141,7 @@ async fn run(admin: User, folder: PathBuf, resources: Value, mishaps: Arc<Mutex<
             if !joined.contains(machine)
                 && (has_booted || !folder.join("slow-join").exists())
                 && !folder.join("no-join").exists()
-                && admin.create(&node_with(machine, &resources)).await.is_ok()
+                && admin.create(&node(&folder, machine, &resources)).await.is_ok()
             {
                 joined.insert(machine.clone());
             }

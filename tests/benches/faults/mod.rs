@@ -123,10 +123,10 @@ async fn start_pair(
     files: &Scratch,
     cache: &std::path::Path,
 ) -> Result<Pair> {
-    let pool = cloud.pool(
-        "faults",
-        &json!({"template": {"taints": [{"key": "jobs", "effect": "NoSchedule"}]}}),
-    );
+    let taints = json!([{"key": "jobs", "effect": "NoSchedule"}]);
+    // Or a pod of the Deployment could get there before the taint, and would rightly keep the node.
+    cloud.register_with_taints(&taints)?;
+    let pool = cloud.pool("faults", &json!({"template": {"taints": taints}}));
     let mut service = Service::new().await?;
     let mut start = async |name: &str| {
         let config = json!({

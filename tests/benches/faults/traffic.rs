@@ -180,28 +180,30 @@ impl Traffic {
 
     /// Machines and their Nodes, and marked pods, that are still there two minutes after the last job.
     pub async fn leftovers(&self, cloud: &Cloud) -> Result<(usize, usize)> {
-        self.delete_all("job").await?;
-        // One of these can reach a new node before the pool's taint does, and then rightly keeps it.
-        self.delete_all("churn").await?;
-        let count = async || {
-            let mut machines = cloud.machines();
-            let nodes = self.admin.list("v1", "Node", "").await?;
-            machines.extend(
-                nodes
-                    .iter()
-                    .map(objects::name)
-                    .filter(|it| !it.starts_with("node-"))
-                    .map(String::from),
-            );
-            let is_marked =
-                |pod: &&Value| pod["metadata"]["annotations"].to_string().contains("deletion-cost");
-            anyhow::Ok((
-                machines.len(),
-                self.admin.list("v1", "Pod", "").await?.iter().filter(is_marked).count(),
-            ))
+        let find = async || {
+            // Each time, since a job's creation may have been under way when the traffic ended.
+            self.delete_all("job").await?;
+            let (mut machines, nodes) =
+                (cloud.machines(), self.admin.list("v1", "Node", "").await?);
+            let names = nodes.iter().map(objects::name).filter(|it| !it.starts_with("node-"));
+            machines.extend(names.map(String::from));
+            anyhow::Ok((machines, self.admin.list("v1", "Pod", "").await?))
         };
-        let _ =
-            try_eventually("nothing is left", async || anyhow::Ok(count().await? == (0, 0))).await;
-        count().await
+        let is_marked =
+            |pod: &&Value| pod["metadata"]["annotations"].to_string().contains("deletion-cost");
+        let is_clean = async || {
+            let (machines, pods) = find().await?;
+            anyhow::Ok(machines.is_empty() && !pods.iter().any(|it| is_marked(&it)))
+        };
+        let _ = try_eventually("nothing is left", is_clean).await;
+        let (machines, pods) = find().await?;
+        for machine in &machines {
+            let own = pods.iter().filter(|it| it["spec"]["nodeName"] == *machine);
+            eprintln!(
+                "{machine} is left, with the pods {:?}",
+                Vec::from_iter(own.map(objects::name))
+            );
+        }
+        Ok((machines.len(), pods.iter().filter(is_marked).count()))
     }
 }
