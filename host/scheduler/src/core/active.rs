@@ -9,7 +9,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use quarterdeck_cluster::{Demand, Generations, Key, Pod, Snapshot, suits_any};
+use quarterdeck_cluster::{Demand, Generations, Key, Pod, Snapshot};
+
+use super::changed_nodes::ChangedNodes;
 
 /// Checking the unschedulable classes takes at most one part in this many of the time...
 const LOOK_SHARE: u32 = 20;
@@ -133,19 +135,9 @@ impl ActiveQueue {
         if self.next_due(snapshot, now).is_none_or(|due| due > now) {
             return false;
         }
-        let nodes = snapshot.nodes();
-        let changed = self.full.take().map(|(earlier, _)| nodes.changed_since(&earlier));
-        let changed = changed.unwrap_or_default();
-        // A nomination keeps nothing from a pod of higher priority.
-        let lowest = snapshot.nominated().next().map(|it| it.priority);
-        let outranks = |pod: &Pod| {
-            let stays =
-                |it: &Pod| it.priority >= pod.priority || snapshot.nomination(&it.key).is_none();
-            let mut rows = changed.iter().filter_map(|&node| nodes.row(node));
-            lowest.is_some_and(|it| it < pod.priority) && rows.any(|row| row.slots(pod, stays) > 0)
-        };
+        let changed = ChangedNodes::since(self.full.as_ref().map(|it| &it.0), snapshot);
         let is_hopeful = |_: &ClassKey, Unschedulable { pod, retry, .. }: &mut Unschedulable| {
-            retry.is_some_and(|at| at <= now) || suits_any(snapshot, pod, &changed) || outranks(pod)
+            retry.is_some_and(|at| at <= now) || changed.fit(pod)
         };
         for (key, _) in self.unschedulable.extract_if(is_hopeful) {
             let front = self.classes.get(&key).and_then(|class| class.pods.first_key_value());
@@ -153,7 +145,7 @@ impl ActiveQueue {
         }
         self.next_retry = self.unschedulable.values().filter_map(|it| it.retry).min();
         self.full = (!self.unschedulable.is_empty())
-            .then(|| (nodes.generations(), snapshot.versions().free_resources));
+            .then(|| (snapshot.nodes().generations(), snapshot.versions().free_resources));
         true
     }
 

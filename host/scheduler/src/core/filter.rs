@@ -96,10 +96,13 @@ pub(super) fn summary<'a>(
 }
 
 impl Refusal {
+    pub fn message(&self) -> &str {
+        let (Self::NoNodeFits(message, _) | Self::Other(message, _)) = self;
+        message
+    }
+
     pub fn into_message(self) -> String {
-        match self {
-            Self::NoNodeFits(message, _) | Self::Other(message, _) => message,
-        }
+        self.into_parts().0
     }
 
     /// The same, for this pod alone and not for its equivalence class.

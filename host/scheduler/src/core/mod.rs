@@ -6,6 +6,7 @@
 mod active;
 mod backoff;
 mod carry_over;
+mod changed_nodes;
 mod filter;
 mod gangs;
 mod members;

@@ -11,6 +11,7 @@ use quarterdeck_cluster::{
 
 use super::active::{ActiveQueue, Turn};
 use super::backoff::Backoff;
+use super::changed_nodes::ChangedNodes;
 use super::filter::{self, Refusal};
 use super::gangs::Gangs;
 use super::plan::Plan;
@@ -50,7 +51,10 @@ pub(crate) struct SchedulingQueue {
     gangs: Gangs,
     /// The nodes at the last `sync`, while any pod has a nomination.
     nodes: Option<Generations>,
-    unschedulable: Unschedulable<()>,
+    /// The nodes at the last look at `unschedulable`, while any pod has a nomination.
+    checked: Option<Generations>,
+    /// With the pod itself, if it is a preemptor that fits no node.
+    unschedulable: Unschedulable<Option<Arc<Pod>>>,
     /// The pods in `unschedulable` by priority, each with the version of the free resources that it
     /// was refused at.
     by_priority: BTreeMap<(Reverse<i32>, Key), u64>,
@@ -80,6 +84,7 @@ impl SchedulingQueue {
             active: ActiveQueue::default(),
             gangs: Gangs::default(),
             nodes: None,
+            checked: None,
             unschedulable: Unschedulable::new(now.instant),
             by_priority: BTreeMap::new(),
             overtaken: None,
@@ -144,8 +149,7 @@ impl SchedulingQueue {
         for pod in gangs.into_iter().filter_map(|(_, new)| new) {
             self.enqueue(pod, None, snapshot);
         }
-        let due = self.unschedulable.take_due(revision, now.instant).into_iter().map(|it| it.0);
-        for key in Vec::from_iter(due.chain(self.vacated_for(snapshot))) {
+        for key in self.take_due(snapshot, now).into_iter().chain(self.vacated_for(snapshot)) {
             self.requeue(&key, snapshot, now);
         }
     }
@@ -215,6 +219,19 @@ impl SchedulingQueue {
                 self.mark_unschedulable(pod, revision, hints);
             }
         }
+    }
+
+    /// Like `refuse`, for a pod or a gang that has just been nominated. `snapshot` is its cycle's.
+    pub fn await_victims(
+        &mut self,
+        pod: &Arc<Pod>,
+        refusal: Refusal,
+        snapshot: &Snapshot,
+        revision: Revision,
+    ) {
+        let fits_no_node = pod.gang.is_none() && matches!(refusal, Refusal::NoNodeFits(..));
+        self.checked.get_or_insert_with(|| snapshot.nodes().generations());
+        self.keep(pod, revision, refusal.into_parts().1, fits_no_node.then(|| pod.clone()));
     }
 
     /// Notes why a pod's gang waits, and tells only its group.
@@ -323,6 +340,19 @@ impl SchedulingQueue {
         pods.filter_map(|it| self.backoff.until(it, now.instant)).max()
     }
 
+    /// Every victim that ends frees resources, but as a rule only for its own preemptor.
+    fn take_due(&mut self, snapshot: &Snapshot, now: Now) -> Vec<Key> {
+        if !self.unschedulable.is_due(self.revision, now.instant) {
+            return Vec::new();
+        }
+        let changed = ChangedNodes::since(self.checked.as_ref(), snapshot);
+        self.checked = snapshot.nominated().next().map(|_| snapshot.nodes().generations());
+        let due = self.unschedulable.take_due_if(self.revision, now.instant, |preemptor| {
+            preemptor.as_ref().is_none_or(|it| changed.fit(it) || changed.end_wait_of(it))
+        });
+        due.into_iter().map(|(key, _)| key).collect()
+    }
+
     /// The nominated pods from whose node the last victim has gone. They need not wait for a look.
     fn vacated_for(&mut self, snapshot: &Snapshot) -> Vec<Key> {
         let nodes = snapshot.nodes();
@@ -419,8 +449,18 @@ impl SchedulingQueue {
 
     /// Like `refuse`, for a pod that has been told all that there is to tell.
     pub fn mark_unschedulable(&mut self, pod: &Arc<Pod>, refused: Revision, hints: QueueingHints) {
+        self.keep(pod, refused, hints, None);
+    }
+
+    fn keep(
+        &mut self,
+        pod: &Arc<Pod>,
+        refused: Revision,
+        hints: QueueingHints,
+        preemptor: Option<Arc<Pod>>,
+    ) {
         self.forget(&pod.key);
-        self.unschedulable.insert(pod.key.clone(), refused, hints, ());
+        self.unschedulable.insert(pod.key.clone(), refused, hints, preemptor);
         self.by_priority
             .insert((Reverse(pod.priority), pod.key.clone()), refused.versions.free_resources);
         self.pods.insert(pod.key.clone(), (pod.clone(), State::Unschedulable));

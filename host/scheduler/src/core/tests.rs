@@ -52,15 +52,33 @@ impl Cluster {
         self.now.timestamp += milliseconds;
     }
 
+    fn revision(&self) -> Revision {
+        Revision { generation: self.generation, versions: self.model.snapshot().versions() }
+    }
+
+    fn next(&mut self) -> Option<Arc<Pod>> {
+        let snapshot = self.model.snapshot();
+        self.queue.requeue_classes(&snapshot, self.now);
+        self.queue.sync(&snapshot, self.revision(), self.now);
+        self.queue.next(&snapshot, self.now)
+    }
+
+    /// A cycle that ends with a nomination.
+    fn preempt(&mut self, name: &str, victim: &str, node: &str) {
+        let pod = self.next().filter(|it| it.key == key(name)).unwrap();
+        let (snapshot, revision) = (self.model.snapshot(), self.revision());
+        let refusal = feasible(&snapshot, &pod).err().unwrap();
+        let placement = Placement { pod: pod.clone(), node: node.into(), volumes: Vec::new() };
+        self.model.nominate(std::slice::from_ref(&pod), &[placement], &[self.pod(victim)]);
+        self.queue.await_victims(&pod, refusal, &snapshot, revision);
+    }
+
     /// Runs cycles until no pod is next. Gives `pod>node` for each reservation, and `pod!` for each refusal.
     fn run(&mut self) -> Vec<String> {
         let mut cycles = Vec::new();
         loop {
-            let snapshot = self.model.snapshot();
-            let revision = Revision { generation: self.generation, versions: snapshot.versions() };
-            self.queue.requeue_classes(&snapshot, self.now);
-            self.queue.sync(&snapshot, revision, self.now);
-            let Some(pod) = self.queue.next(&snapshot, self.now) else { return cycles };
+            let Some(pod) = self.next() else { return cycles };
+            let (snapshot, revision) = (self.model.snapshot(), self.revision());
             let planned = feasible(&snapshot, &pod).and_then(|feasible| {
                 let mut verdict =
                     Verdict { nodes: feasible.nodes.clone().into(), ..Verdict::default() };
@@ -217,4 +235,37 @@ fn a_pod_waits_with_the_slow_ones_only_after_three_slow_tries_in_a_row() {
     assert!(
         cluster.queue.next_slow().is_some_and(|it| cluster.queue.awaiting_verdict(&it).is_some())
     );
+}
+
+#[test]
+fn a_preemptor_is_tried_again_only_when_a_node_fits_or_its_own_no_longer_will() {
+    let after = |change: &dyn Fn(&Cluster)| {
+        let mut cluster = Cluster::with_cpus(2);
+        cluster.add_node("b", 2);
+        cluster.add_pod("victim", 2, json!({"nodeName": "a"}));
+        ["x", "y"].into_iter().for_each(|it| cluster.add_pod(it, 1, json!({"nodeName": "b"})));
+        cluster.add_pod("high", 2, json!({"priority": 9}));
+        cluster.preempt("high", "victim", "a");
+        change(&cluster);
+        cluster.wait(1000);
+        cluster.next().is_some()
+    };
+    let set_node = |cluster: &Cluster, node: Option<Value>| {
+        let node = node.map(|it| it.to_string());
+        cluster.model.simulate(&Feed::Nodes, Key::new(None, "a"), node.as_deref()).unwrap();
+    };
+    let cordoned =
+        json!({"spec": {"unschedulable": true}, "status": {"allocatable": {"cpu": 2, "pods": 99}}});
+    assert!(!after(&|_| ()), "its own nomination");
+    assert!(!after(&|it| it.delete_pod("x")), "too little became free");
+    assert!(!after(&|it| it.add_node("c", 1)), "a small node joined");
+
+    assert!(after(&|it| it.delete_pod("victim")));
+    assert!(after(&|it| ["x", "y"].into_iter().for_each(|name| it.delete_pod(name))));
+    assert!(after(&|it| it.add_node("c", 2)));
+    assert!(after(&|it| it.add_pod("other", 1, json!({"nodeName": "a"}))));
+    assert!(after(&|it| it.model.spare(&it.pod("victim"))));
+    assert!(after(&|it| it.model.end_nominations([&it.pod("high")])));
+    assert!(after(&|it| set_node(it, Some(cordoned.clone()))));
+    assert!(after(&|it| set_node(it, None)));
 }

@@ -6,10 +6,12 @@ use std::time::{Duration, Instant};
 use quarterdeck_cluster::{Key, Snapshot, Versions};
 use quarterdeck_policy::PluginSet;
 
-/// The pause between looks at the cluster is this, and `PAUSE_PER_POD` for each pod that the last
-/// look brought back. However busy the cluster is, refused pods then take a small share of the time.
+/// The pause between looks at the cluster is this, `PAUSE_PER_POD` for each pod that the last look
+/// brought back, and `PAUSE_PER_CHECK` for each that it checked. However busy the cluster is, refused
+/// pods then take a small share of the time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_POD: Duration = Duration::from_millis(2);
+const PAUSE_PER_CHECK: Duration = Duration::from_micros(20);
 
 /// The bounds on a wait that a plugin asks for.
 const SHORTEST_WAIT: Duration = Duration::from_millis(250);
@@ -57,9 +59,9 @@ impl QueueingHints {
         self.at = Some(self.at.map_or(at, |earlier| earlier.min(at)));
     }
 
+    /// Leaves out free resources.
     fn arose(&self, then: Revision, now: Revision) -> bool {
         then.generation != now.generation
-            || then.versions.free_resources != now.versions.free_resources
             || self.arrivals && then.versions.arrivals != now.versions.arrivals
             || self.objects && then.versions.objects != now.versions.objects
             || self.remote && then.versions.remote != now.versions.remote
@@ -93,17 +95,37 @@ impl<T> Unschedulable<T> {
 
     /// Takes out the pods that are worth another try.
     pub fn take_due(&mut self, revision: Revision, now: Instant) -> Vec<(Key, T)> {
-        if self.next_due(revision).is_none_or(|due| due > now) {
+        self.take_due_if(revision, now, |_| true)
+    }
+
+    /// The same, but a change of free resources brings back only the pods that it `could_help`.
+    pub fn take_due_if(
+        &mut self,
+        revision: Revision,
+        now: Instant,
+        could_help: impl Fn(&T) -> bool,
+    ) -> Vec<(Key, T)> {
+        if !self.is_due(revision, now) {
             return Vec::new();
         }
+        let mut checks = 0;
         let rung = self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key);
-        let changed = self.pods.iter().filter(|(_, (then, hints, _))| hints.arose(*then, revision));
+        let changed = self.pods.iter().filter(|(_, (then, hints, value))| {
+            let is_checked = then.versions.free_resources != revision.versions.free_resources;
+            checks += u32::from(is_checked);
+            hints.arose(*then, revision) || is_checked && could_help(value)
+        });
         let keys: Vec<_> = rung.chain(changed.map(|(key, _)| key)).cloned().collect();
         let due: Vec<_> =
             keys.into_iter().filter_map(|key| self.remove(&key).map(|it| (key, it))).collect();
         self.compared = Some(revision);
-        self.next_look = now + SHORTEST_PAUSE + PAUSE_PER_POD * due.len() as u32;
+        self.next_look =
+            now + SHORTEST_PAUSE + PAUSE_PER_POD * due.len() as u32 + PAUSE_PER_CHECK * checks;
         due
+    }
+
+    pub fn is_due(&self, revision: Revision, now: Instant) -> bool {
+        self.next_due(revision).is_some_and(|due| due <= now)
     }
 
     /// When to call `take_due`, if nothing more changes.

@@ -141,7 +141,7 @@ impl Scheduler {
         let refusal = refusal.retrying_by(self.pauses.begin(waiter, started.elapsed()));
         self.starving.take_if(|(it, _)| it.gang == waiter.pod.gang);
         match (preempted, awaited.zip(starving)) {
-            (Ok(plan), _) => self.nominate(waiter, plan, refusal),
+            (Ok(plan), _) => self.nominate(waiter, plan, refusal, &model.snapshot()),
             (Err(_), Some((plan, (since, younger)))) => {
                 model.end_nominations(&younger);
                 model.nominate(&waiter.pods, &plan.placements, &[]);

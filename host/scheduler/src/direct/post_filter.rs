@@ -76,6 +76,7 @@ impl Scheduler {
                 &waiter,
                 plan,
                 refusal.retrying_by(waiter.now.instant + LONGEST_PAUSE),
+                snapshot,
             ),
             Err(why) => {
                 let until = self.pauses.begin(&waiter, started.elapsed());
@@ -85,8 +86,14 @@ impl Scheduler {
     }
 
     /// Counts the pods of a plan on their nodes, and has its victims deleted.
-    pub(super) fn nominate(&mut self, waiter: &Waiter, plan: Plan, refusal: Refusal) {
-        let (model, (message, hints)) = (&self.scheduling.model, refusal.into_parts());
+    pub(super) fn nominate(
+        &mut self,
+        waiter: &Waiter,
+        plan: Plan,
+        refusal: Refusal,
+        snapshot: &Snapshot,
+    ) {
+        let model = &self.scheduling.model;
         let before = model.snapshot();
         let is_known = plan.victims.is_empty()
             && plan.placements.iter().all(|it| before.nomination(&it.pod.key) == Some(&it.node));
@@ -97,13 +104,13 @@ impl Scheduler {
                 .cloned(),
         );
         model.nominate(&waiter.pods, &plan.placements, &plan.victims);
-        self.queue.mark_unschedulable(&waiter.pod, waiter.revision, hints);
         if !is_known {
-            let message =
-                Arc::<str>::from(format!("{message} It waits for preempted pods to end."));
+            let message = format!("{} It waits for preempted pods to end.", refusal.message());
+            let message = Arc::<str>::from(message);
             self.queue.note_gang_reason(&waiter.pod, message.clone(), &before);
             self.actions.push(Action::Preempt(Plan { victims, ..plan }, message));
         }
+        self.queue.await_victims(&waiter.pod, refusal, snapshot, waiter.revision);
     }
 
     /// Ends any nomination, and says why.

@@ -79,7 +79,7 @@ impl Preemptor {
     ) -> Result<Plan, NoVictims> {
         let (snapshot, pod) = (&attempt.snapshot, &attempt.pod);
         let mut search = begin(attempt)?;
-        // Most attempts end here, at a cost that does not grow with the cluster.
+        // A pod that waits for its victims needs no look at the other nodes.
         if let Some(node) = own.filter(|&it| search.is_being_vacated(it))
             && let Some(plan) = after(attempt, &search, node, Vec::new()).await
         {
