@@ -8,6 +8,7 @@ mod instructions;
 mod languages;
 mod load;
 mod opa;
+mod parts;
 mod policies;
 mod pools;
 mod reload;

@@ -13,6 +13,7 @@ use clap::ValueEnum;
 use quarterdeck_testbed::figures::Report;
 
 use crate::load;
+use crate::parts::Only;
 use crate::rounds::Against;
 
 const PLUGIN: &str = "pod-security";
@@ -26,9 +27,8 @@ pub struct Options {
     /// The absolute path of Kubewarden's policy-server, to run one Kubewarden policy in both
     #[arg(long, value_name = "PATH")]
     kubewarden: Option<PathBuf>,
-    /// The parts to run, if not all
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Part>,
+    #[command(flatten)]
+    only: Only<Part>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -40,20 +40,19 @@ enum Part {
 }
 
 pub async fn run(Options { load, against, kubewarden, only }: &Options) -> Result<Report> {
-    let wants = |part| only.is_empty() || only.contains(&part);
     let title = "Admitting a 2.5 KB pod under the baseline Pod Security Standard";
     let mut report =
         Report::new(format!("{title}: {} rounds, {} in flight", load.rounds, load.connections));
-    if wants(Part::Decision) {
+    if only.wants(Part::Decision) {
         decision::measure(load, &mut report)?;
     }
-    if wants(Part::Throughput) {
+    if only.wants(Part::Throughput) {
         throughput::measure(load, against, &mut report).await?;
     }
-    if let Some(server) = kubewarden.as_deref().filter(|_| wants(Part::Kubewarden)) {
+    if let Some(server) = kubewarden.as_deref().filter(|_| only.wants(Part::Kubewarden)) {
         kubewarden::measure(load, server, against, &mut report).await?;
     }
-    if wants(Part::PodCreation) {
+    if only.wants(Part::PodCreation) {
         pod_creation::measure(load, &mut report).await?;
     }
     Ok(report)

@@ -11,6 +11,7 @@ use quarterdeck_testbed::figures::Report;
 use quarterdeck_testbed::objects::{self, GPU, merged};
 use serde_json::{Value, json};
 
+use crate::parts::Only;
 use crate::rounds::Against;
 
 const GPUS_PER_NODE: u32 = 8;
@@ -32,9 +33,8 @@ pub struct Options {
     rounds: u32,
     #[command(flatten)]
     against: Against,
-    /// The parts to run, if not all
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Part>,
+    #[command(flatten)]
+    only: Only<Part>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -46,19 +46,18 @@ enum Part {
 }
 
 pub async fn run(options: &Options) -> Result<Report> {
-    let wants = |part| options.only.is_empty() || options.only.contains(&part);
     let mut report =
         Report::new(format!("Gangs, quotas and preemption: {} rounds", options.rounds));
-    if wants(Part::Planning) {
+    if options.only.wants(Part::Planning) {
         planning::measure(options, &mut report).await?;
     }
-    if wants(Part::Mixed) {
+    if options.only.wants(Part::Mixed) {
         mixed::measure(options, &mut report).await?;
     }
-    if wants(Part::Spread) {
+    if options.only.wants(Part::Spread) {
         races::spread(options, &mut report).await?;
     }
-    if wants(Part::Preemption) {
+    if options.only.wants(Part::Preemption) {
         races::preemption(options, &mut report).await?;
     }
     Ok(report)

@@ -25,8 +25,9 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
     let cluster = ControlPlane::start().await?;
     let daemon = Daemon::on(&cluster).create_webhooks().start().await?;
     let (mut rounds, mut calls) = (SETS.map(|_| Vec::new()), [0; SETS.len()]);
+    let mut order = Vec::from_iter(SETS.into_iter().enumerate());
     for round in 1..=options.rounds {
-        for (at, (set, description)) in SETS.into_iter().enumerate() {
+        for &(at, (set, description)) in &order {
             install(&daemon, &cluster, set, round).await?;
             let before = cluster.webhook_calls().await?;
             cluster.admin.dry_run(&objects::typical_pod()).await?;
@@ -35,6 +36,7 @@ pub async fn measure(options: &Options, report: &mut Report) -> Result<()> {
             eprintln!("Round {round}, {description}: {took:.2} ms a pod");
             rounds[at].push(took);
         }
+        order.reverse();
     }
     for ((set, description), (times, calls)) in SETS.into_iter().zip(rounds.iter().zip(calls)) {
         let title = format!("Creating a pod with {description}: p50, ms");

@@ -24,6 +24,8 @@ const FAULTS: [&str; 5] = [
     "fail-after-delete",
 ];
 
+use crate::parts::Only;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Times that the pool grows and shrinks, once undisturbed and once under faults
@@ -32,9 +34,8 @@ pub struct Options {
     /// Minutes of the mixed workload, each of which takes a second
     #[arg(long, default_value_t = 120, value_parser = value_parser!(u32).range(5..))]
     minutes: u32,
-    /// The parts to run, if not all
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Part>,
+    #[command(flatten)]
+    only: Only<Part>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -53,19 +54,18 @@ struct Rig {
 
 pub async fn run(options: &Options) -> Result<Report> {
     let (mut report, mut rng) = (Report::new("A node pool"), ChaCha8Rng::seed_from_u64(1));
-    let wants = |part| options.only.is_empty() || options.only.contains(&part);
-    if wants(Part::Month) {
+    if options.only.wants(Part::Month) {
         month::measure(&mut rng, &mut report)?;
     }
-    if wants(Part::Mixed) {
+    if options.only.wants(Part::Mixed) {
         mixed::measure(options.minutes, &mut report).await?;
     }
-    if wants(Part::Cycles) || wants(Part::Sizing) {
+    if options.only.wants(Part::Cycles) || options.only.wants(Part::Sizing) {
         let mut rig = start().await?;
-        if wants(Part::Cycles) {
+        if options.only.wants(Part::Cycles) {
             measure_cycles(options, &mut rig, &mut rng, &mut report).await?;
         }
-        if wants(Part::Sizing) {
+        if options.only.wants(Part::Sizing) {
             sizing::measure(rig, &mut report).await?;
         }
     }

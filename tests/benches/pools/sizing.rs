@@ -36,17 +36,15 @@ async fn sizing_times(rig: &Rig, more: Range<usize>) -> Result<Vec<f64>> {
     let metric = async |name: &str| rig.daemon.metric(&format!("quarterdeck_{name}"), &[]).await;
     // The seconds and the number of all sizings, once the pool has seen so many pods.
     let totals = async |pods: usize, earlier: f64| {
-        let is_seen = async || {
-            anyhow::Ok(
-                metric("pool_pending_pods").await? == pods as f64
-                    && metric("pool_sizing_seconds_count").await? > earlier,
-            )
-        };
-        try_eventually("the pool sees every pod", is_seen).await?;
-        anyhow::Ok((
-            metric("pool_sizing_seconds_sum").await?,
-            metric("pool_sizing_seconds_count").await?,
-        ))
+        let count = async || metric("pool_sizing_seconds_count").await;
+        try_eventually("the pool sees every pod", async || {
+            let is_seen = metric("pool_pending_pods").await? == pods as f64;
+            let (sizings, seconds) = (count().await?, metric("pool_sizing_seconds_sum").await?);
+            // The sum must be of as many sizings as were counted.
+            let is_new = sizings > earlier && sizings == count().await?;
+            anyhow::Ok((is_seen && is_new).then_some((seconds, sizings)))
+        })
+        .await
     };
     let (mut before, mut times) = (totals(more.start, 0.0).await?, Vec::new());
     for at in more {

@@ -7,6 +7,8 @@ use anyhow::Result;
 use clap::{ValueEnum, value_parser};
 use quarterdeck_testbed::figures::Report;
 
+use crate::parts::Only;
+
 #[derive(clap::Args)]
 pub struct Options {
     /// Swaps between two modules that were compiled before
@@ -21,9 +23,8 @@ pub struct Options {
     /// Rounds for the latency during a compile, in each of which there is also a quiet spell
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u32).range(1..))]
     rounds: u32,
-    /// The parts to run, if not all
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Part>,
+    #[command(flatten)]
+    only: Only<Part>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -33,12 +34,11 @@ enum Part {
 }
 
 pub async fn run(options: &Options) -> Result<Report> {
-    let wants = |part| options.only.is_empty() || options.only.contains(&part);
     let mut report = Report::new(format!("Reloading, with {} connections", options.connections));
-    if wants(Part::Swaps) {
+    if options.only.wants(Part::Swaps) {
         swaps::measure(options, &mut report).await?;
     }
-    if wants(Part::Compiling) {
+    if options.only.wants(Part::Compiling) {
         compiling::measure(options, &mut report).await?;
     }
     Ok(report)

@@ -18,6 +18,7 @@ use quarterdeck_testbed::figures::Report;
 
 use self::backlog::Backlog;
 use self::varied::Rules;
+use crate::parts::Only;
 use crate::rounds::Against;
 
 #[derive(clap::Args)]
@@ -39,9 +40,8 @@ pub struct Options {
     /// Minutes after which a phase is given up, and those after it are left out
     #[arg(long, default_value_t = 20)]
     phase_limit: u64,
-    /// The parts to run, if not all
-    #[arg(long, value_enum, value_delimiter = ',')]
-    only: Vec<Part>,
+    #[command(flatten)]
+    only: Only<Part>,
     /// Where to draw the phases [default: scheduling.svg in Cargo's target directory]
     #[arg(long)]
     svg: Option<PathBuf>,
@@ -57,27 +57,26 @@ enum Part {
 }
 
 pub async fn run(options: &Options) -> Result<Report> {
-    let wants = |part| options.only.is_empty() || options.only.contains(&part);
     let mut report =
         Report::new(format!("Scheduling, with {} nodes on the control plane", options.nodes));
     // First, since it reads this process's own peak memory.
-    if wants(Part::InProcess) {
+    if options.only.wants(Part::InProcess) {
         in_process::measure(options.rounds, &mut report)?;
     }
-    if wants(Part::Phases) {
+    if options.only.wants(Part::Phases) {
         phases::measure(options, &mut report).await?;
     }
-    if wants(Part::Preemption) {
+    if options.only.wants(Part::Preemption) {
         phases::measure_preemption(options, &mut report).await?;
     }
-    if wants(Part::Direct) || wants(Part::Extender) {
+    if options.only.wants(Part::Direct) || options.only.wants(Part::Extender) {
         let rules = if options.identical { &[] } else { Rules::ALL };
         let mut backlog =
             Backlog::new(options.nodes as usize, options.backlog as usize, rules).await?;
-        if wants(Part::Direct) {
+        if options.only.wants(Part::Direct) {
             backlog::measure_direct(options, &mut backlog, &mut report).await?;
         }
-        if wants(Part::Extender) {
+        if options.only.wants(Part::Extender) {
             backlog::measure_extender(options, &mut backlog, &mut report).await?;
         }
     }
