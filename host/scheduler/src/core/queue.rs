@@ -53,7 +53,7 @@ pub(crate) struct SchedulingQueue {
     nodes: Option<Generations>,
     /// The nodes at the last look at `unschedulable`, while any pod has a nomination.
     checked: Option<Generations>,
-    /// With the pod itself, if it is a preemptor that fits no node.
+    /// With the pod itself, if it is a preemptor that lacks nothing but room on a node.
     unschedulable: Unschedulable<Option<Arc<Pod>>>,
     /// The pods in `unschedulable` by priority, each with the version of the free resources that it
     /// was refused at.
@@ -229,9 +229,11 @@ impl SchedulingQueue {
         snapshot: &Snapshot,
         revision: Revision,
     ) {
-        let fits_no_node = pod.gang.is_none() && matches!(refusal, Refusal::NoNodeFits(..));
+        let lacks_only_room = matches!(refusal, Refusal::NoNodeFits(..))
+            && pod.gang.is_none()
+            && Fit::demand_is_all(snapshot, pod);
         self.checked.get_or_insert_with(|| snapshot.nodes().generations());
-        self.keep(pod, revision, refusal.into_parts().1, fits_no_node.then(|| pod.clone()));
+        self.keep(pod, revision, refusal.into_parts().1, lacks_only_room.then(|| pod.clone()));
     }
 
     /// Notes why a pod's gang waits, and tells only its group.
@@ -347,9 +349,11 @@ impl SchedulingQueue {
         }
         let changed = ChangedNodes::since(self.checked.as_ref(), snapshot);
         self.checked = snapshot.nominated().next().map(|_| snapshot.nodes().generations());
-        let due = self.unschedulable.take_due_if(self.revision, now.instant, |preemptor| {
-            preemptor.as_ref().is_none_or(|it| changed.fit(it) || changed.end_wait_of(it))
-        });
+        let has_chance = |preemptor: &Option<Arc<Pod>>, were_freed| match preemptor {
+            Some(pod) => changed.fit(pod) || changed.end_wait_of(pod, now.timestamp),
+            None => were_freed,
+        };
+        let due = self.unschedulable.take_due_if(self.revision, now.instant, has_chance);
         due.into_iter().map(|(key, _)| key).collect()
     }
 

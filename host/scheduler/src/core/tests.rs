@@ -64,12 +64,13 @@ impl Cluster {
     }
 
     /// A cycle that ends with a nomination.
-    fn preempt(&mut self, name: &str, victim: &str, node: &str) {
+    fn preempt(&mut self, name: &str, victims: &[&str], node: &str) {
         let pod = self.next().filter(|it| it.key == key(name)).unwrap();
         let (snapshot, revision) = (self.model.snapshot(), self.revision());
         let refusal = feasible(&snapshot, &pod).err().unwrap();
         let placement = Placement { pod: pod.clone(), node: node.into(), volumes: Vec::new() };
-        self.model.nominate(std::slice::from_ref(&pod), &[placement], &[self.pod(victim)]);
+        let victims = Vec::from_iter(victims.iter().map(|it| self.pod(it)));
+        self.model.nominate(std::slice::from_ref(&pod), &[placement], &victims);
         self.queue.await_victims(&pod, refusal, &snapshot, revision);
     }
 
@@ -245,7 +246,7 @@ fn a_preemptor_is_tried_again_only_when_a_node_fits_or_its_own_no_longer_will() 
         cluster.add_pod("victim", 2, json!({"nodeName": "a"}));
         ["x", "y"].into_iter().for_each(|it| cluster.add_pod(it, 1, json!({"nodeName": "b"})));
         cluster.add_pod("high", 2, json!({"priority": 9}));
-        cluster.preempt("high", "victim", "a");
+        cluster.preempt("high", &["victim"], "a");
         change(&cluster);
         cluster.wait(1000);
         cluster.next().is_some()
@@ -268,4 +269,26 @@ fn a_preemptor_is_tried_again_only_when_a_node_fits_or_its_own_no_longer_will() 
     assert!(after(&|it| it.model.end_nominations([&it.pod("high")])));
     assert!(after(&|it| set_node(it, Some(cordoned.clone()))));
     assert!(after(&|it| set_node(it, None)));
+}
+
+#[test]
+fn a_preemptor_is_tried_again_when_one_of_higher_priority_takes_its_place() {
+    let mut cluster = Cluster::with_cpus(4);
+    cluster.add_pod("leaving", 2, json!({"nodeName": "a"}));
+    cluster.model.nominate(&[], &[], &[cluster.pod("leaving")]);
+    // No preemptor of this priority counts on its end.
+    let peer = json!({
+        "metadata": {"uid": "peer", "deletionTimestamp": "2100-01-01T00:00:00Z"},
+        "spec": {"nodeName": "a", "priority": 9, "overhead": {"cpu": 2}},
+    });
+    cluster.model.simulate(&Feed::Pods, key("peer"), Some(&peer.to_string())).unwrap();
+    cluster.add_pod("high", 2, json!({"priority": 5}));
+    cluster.preempt("high", &[], "a");
+    cluster.wait(1000);
+    assert!(cluster.next().is_none());
+
+    cluster.add_pod("higher", 2, json!({"priority": 9}));
+    cluster.preempt("higher", &[], "a");
+    cluster.wait(1000);
+    assert_eq!(cluster.run(), ["high!"]);
 }

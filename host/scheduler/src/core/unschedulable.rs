@@ -7,7 +7,7 @@ use quarterdeck_cluster::{Key, Snapshot, Versions};
 use quarterdeck_policy::PluginSet;
 
 /// The pause between looks at the cluster is this, `PAUSE_PER_POD` for each pod that the last look
-/// brought back, and `PAUSE_PER_CHECK` for each that it checked. However busy the cluster is, refused
+/// brought back, and `PAUSE_PER_CHECK` for each that it left. However busy the cluster is, refused
 /// pods then take a small share of the time.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 const PAUSE_PER_POD: Duration = Duration::from_millis(2);
@@ -95,32 +95,33 @@ impl<T> Unschedulable<T> {
 
     /// Takes out the pods that are worth another try.
     pub fn take_due(&mut self, revision: Revision, now: Instant) -> Vec<(Key, T)> {
-        self.take_due_if(revision, now, |_| true)
+        self.take_due_if(revision, now, |_, were_freed| were_freed)
     }
 
-    /// The same, but a change of free resources brings back only the pods that it `could_help`.
+    /// The same, but `has_chance` judges the nodes' changes. It is told whether any resources were
+    /// freed since the pod was refused.
     pub fn take_due_if(
         &mut self,
         revision: Revision,
         now: Instant,
-        could_help: impl Fn(&T) -> bool,
+        has_chance: impl Fn(&T, bool) -> bool,
     ) -> Vec<(Key, T)> {
         if !self.is_due(revision, now) {
             return Vec::new();
         }
-        let mut checks = 0;
         let rung = self.timers.iter().take_while(|(at, _)| *at <= now).map(|(_, key)| key);
         let changed = self.pods.iter().filter(|(_, (then, hints, value))| {
-            let is_checked = then.versions.free_resources != revision.versions.free_resources;
-            checks += u32::from(is_checked);
-            hints.arose(*then, revision) || is_checked && could_help(value)
+            let were_freed = then.versions.free_resources != revision.versions.free_resources;
+            hints.arose(*then, revision) || has_chance(value, were_freed)
         });
         let keys: Vec<_> = rung.chain(changed.map(|(key, _)| key)).cloned().collect();
         let due: Vec<_> =
             keys.into_iter().filter_map(|key| self.remove(&key).map(|it| (key, it))).collect();
         self.compared = Some(revision);
-        self.next_look =
-            now + SHORTEST_PAUSE + PAUSE_PER_POD * due.len() as u32 + PAUSE_PER_CHECK * checks;
+        self.next_look = now
+            + SHORTEST_PAUSE
+            + PAUSE_PER_POD * due.len() as u32
+            + PAUSE_PER_CHECK * self.pods.len() as u32;
         due
     }
 

@@ -53,6 +53,15 @@ pub(crate) struct Search {
     gangs: HashMap<GangKey, (Pods, usize)>,
 }
 
+/// Whether `other` will make way for a pod without anything being done.
+pub(super) fn is_leaving(snapshot: &Snapshot, pod: &Pod, other: &Pod, now: u64) -> bool {
+    let is_lower = other.priority < pod.priority;
+    match other.terminating {
+        true => (is_lower || other.preempted) && other.deletion.is_none_or(|at| now < at + OVERDUE),
+        false => is_lower && other.node.is_none() && snapshot.nomination(&other.key).is_some(),
+    }
+}
+
 impl Search {
     pub fn new(snapshot: Arc<Snapshot>, pod: Arc<Pod>, now: u64, considers_equals: bool) -> Self {
         Self {
@@ -66,16 +75,8 @@ impl Search {
         }
     }
 
-    /// Whether a pod will make way without anything being done.
     pub fn is_leaving(&self, other: &Pod) -> bool {
-        let is_lower = other.priority < self.pod.priority;
-        match other.terminating {
-            true => {
-                (is_lower || other.preempted)
-                    && other.deletion.is_none_or(|at| self.now < at + OVERDUE)
-            }
-            false => is_lower && self.is_nominated(other),
-        }
+        is_leaving(&self.snapshot, &self.pod, other, self.now)
     }
 
     pub fn leaving_on<'a>(&'a self, nodes: &'a [u32]) -> impl Iterator<Item = &'a Arc<Pod>> {
