@@ -81,6 +81,9 @@ async fn endure(duration: Duration, report: &mut Report) -> Result<()> {
     }
     let (leaked, marks) = traffic.leftovers(&cloud).await?;
 
+    for mishap in cloud.mishaps() {
+        eprintln!("A mishap in the pool: {mishap}");
+    }
     let (memory, counts) = (memory.take(), traffic.counts.take());
     // The first third is the warm-up.
     let sixth =
