@@ -15,6 +15,8 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde_json::{Value, json};
 
+use crate::parts::Only;
+
 const PLUGIN: &str = "pool-autoscaler";
 const FAULTS: [&str; 5] = [
     "fail-before-list",
@@ -23,8 +25,6 @@ const FAULTS: [&str; 5] = [
     "fail-before-delete",
     "fail-after-delete",
 ];
-
-use crate::parts::Only;
 
 #[derive(clap::Args)]
 pub struct Options {
